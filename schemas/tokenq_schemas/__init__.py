@@ -1,0 +1,1 @@
+"""The contract between producers and workers: requests, events, results, keys and scripts."""

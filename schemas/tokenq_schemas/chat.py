@@ -1,0 +1,63 @@
+"""Messages and tools, in the shapes of OpenAI's chat API."""
+
+from typing import Annotated, Literal, NotRequired, Required
+
+from pydantic import BeforeValidator, with_config
+from typing_extensions import TypedDict
+
+from tokenq_schemas import limits
+from tokenq_schemas.fields import STRICT, JsonObject, Label, Text, at_most_bytes
+
+
+@with_config(STRICT)
+class TextPart(TypedDict):
+    type: Literal["text"]
+    text: Text
+
+
+def _refuse_media(content: object) -> object:
+    if isinstance(content, list) and any(
+        isinstance(part, dict) and part.get("type") != "text" for part in content
+    ):
+        raise ValueError("only parts of type 'text' are supported: no images, audio or files")
+    return content
+
+
+@with_config(STRICT)
+class FunctionCall(TypedDict):
+    name: Label
+    arguments: Text
+
+
+@with_config(STRICT)
+class MessageToolCall(TypedDict):
+    id: Label
+    type: Literal["function"]
+    function: FunctionCall
+
+
+@with_config(STRICT)
+class Message(TypedDict, total=False):
+    role: Required[Literal["system", "developer", "user", "assistant", "tool"]]
+    content: Annotated[Text | list[TextPart] | None, BeforeValidator(_refuse_media)]
+    name: Label | None
+    reasoning: Text | None
+    tool_calls: list[MessageToolCall] | None
+    tool_call_id: Label | None
+
+
+@with_config(STRICT)
+class Function(TypedDict):
+    name: Label
+    description: NotRequired[Text | None]
+    parameters: NotRequired[Annotated[JsonObject, at_most_bytes(limits.MAX_SCHEMA_BYTES)] | None]
+    strict: NotRequired[bool | None]
+
+
+@with_config(STRICT)
+class Tool(TypedDict):
+    type: Literal["function"]
+    function: Function
+
+
+ToolChoice = Literal["none", "auto", "required"] | Tool

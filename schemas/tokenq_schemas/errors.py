@@ -1,0 +1,107 @@
+"""Every error that tokenq raises, but for pydantic's ValidationError on a malformed request."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
+    from tokenq_schemas.results import Result
+
+
+class TokenqError(Exception):
+    """The message is one line that says what to do."""
+
+    accepted: Sequence[Any] = ()
+    """From `submit_many`: the jobs, in order, that were queued before this error."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Subclasses take other arguments than the message, which the default would pass.
+        return type(self).__new__, (type(self), *self.args), self.__dict__
+
+
+class InvalidRequest(TokenqError):
+    """The request is well formed, but too large or not one that its model can run."""
+
+
+class UnknownModel(TokenqError):
+    """No such model is registered, or none was named and there are several."""
+
+
+class JobConflict(TokenqError):
+    """The idempotency key or job id already belongs to a different request."""
+
+
+class QueueFull(TokenqError):
+    """Too many jobs of this model and priority are waiting."""
+
+    def __init__(self, message: str, retry_after: float) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class RedisUnavailable(TokenqError):
+    """Redis does not answer, or refuses this client."""
+
+
+class RedisFull(TokenqError):
+    """Redis is at its `maxmemory`."""
+
+
+class JobNotFound(TokenqError):
+    """No job has this id: it never existed, or its result expired or was deleted."""
+
+
+class WaitTimeout(TokenqError, TimeoutError):
+    """The wait ran out. The job goes on."""
+
+
+class NoWorker(TokenqError):
+    """No worker has been up for the job's model for a while. The job stays queued."""
+
+
+class EventsExpired(TokenqError):
+    """The stream cannot go on from this `seq`. The result still holds the output."""
+
+
+class StreamReset(TokenqError):
+    """Text that was already yielded has been discarded, and plain text cannot express that."""
+
+
+class JobError(TokenqError):
+    """The job ended without a usable result. `result` holds what is known."""
+
+    def __init__(self, message: str, result: "Result") -> None:
+        super().__init__(message)
+        self.result = result
+
+
+class JobFailed(JobError):
+    """`result.error` says why."""
+
+
+class JobCancelled(JobError):
+    """Someone cancelled the job."""
+
+
+class JobExpired(JobError):
+    """The job's `timeout` or `queue_timeout` ran out."""
+
+
+def describe(error: "ValidationError") -> str:
+    """One line that names each bad field, and never quotes its value."""
+    problems: dict[str, str] = {}
+    # Each branch of a union reports its own mismatch, of which a wrong type says the least.
+    for item in sorted(error.errors(), key=lambda item: item["type"].endswith("_type")):
+        field = str(item["loc"][0]) if item["loc"] else ""
+        path = [str(part) for part in item["loc"][1:] if _is_field(part)]
+        message = item["msg"].removeprefix("Value error, ")
+        if item["type"] == "extra_forbidden":
+            message = "unknown field"
+        problems.setdefault(field, f"{'.'.join([field, *path])}: {message}" if field else message)
+    return " ".join("; ".join(list(problems.values())[:5]).split())[:1000]
+
+
+def _is_field(part: str | int) -> bool:
+    """Tell keys and indexes from the names that pydantic gives to the branches of a union."""
+    return isinstance(part, int) or (part.isidentifier() and part not in ("bool", "int", "str"))

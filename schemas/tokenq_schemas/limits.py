@@ -1,0 +1,37 @@
+"""Hard limits on one request. docs/requests.md lists them."""
+
+MAX_REQUEST_BYTES = 8 * 1024 * 1024
+"""A request as JSON: room for a prompt of a million tokens."""
+
+MAX_SEQUENCES = 1024
+"""Prompts times `n` (or `best_of`), or texts to embed, in one job."""
+
+MAX_BEAM_WIDTH = 16
+"""`n` with beam search, which asks the engine for twice as many logprobs at each step."""
+
+MAX_LOGPROBS = 20
+"""Alternatives for each token. vLLM's default cap."""
+
+MAX_SCHEMA_BYTES = 64 * 1024
+"""A JSON schema, a regex, or all choices together."""
+
+MAX_DEPTH = 48
+"""Levels of nesting in any free-form JSON: schemas, tools, template arguments, metadata."""
+
+MAX_METADATA_BYTES = 16 * 1024
+"""`metadata` as JSON."""
+
+MAX_MESSAGES = 10_000
+"""Messages in one chat."""
+
+MAX_TOOLS = 512
+"""Tools in one chat."""
+
+MAX_TOKEN_SET = 1024
+"""Entries of `logit_bias` or `allowed_token_ids`. vLLM's GPU sampler holds no more."""
+
+MAX_STOPS = 64
+"""Entries of `stop`, `stop_token_ids` or `bad_words`."""
+
+MAX_STOP_CHARS = 1024
+"""Characters in one stop string or bad word."""

@@ -1,0 +1,269 @@
+"""What a job asks for. Producers validate it at submit, and workers again before running it."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, cast
+
+from pydantic import BaseModel, Field, model_validator
+
+from tokenq_schemas import limits
+from tokenq_schemas.chat import Message, Tool, ToolChoice
+from tokenq_schemas.fields import (
+    STRICT,
+    Count,
+    JsonObject,
+    Label,
+    Name,
+    Prompts,
+    Seconds,
+    StopText,
+    TokenIds,
+    at_most_bytes,
+)
+from tokenq_schemas.structured import ResponseFormat, StructuredOutputs
+
+if TYPE_CHECKING:
+    _ResponseFormat = ResponseFormat | type[BaseModel]  # validation turns a class into its schema
+else:
+    _ResponseFormat = ResponseFormat
+
+Priority = Literal["interactive", "normal", "batch"]
+PRIORITIES: tuple[Priority, ...] = ("interactive", "normal", "batch")
+Output = Literal[
+    "finish_reason", "cumulative_logprob", "logprobs", "num_input_tokens", "num_output_tokens"
+]
+Kind = Literal["generate", "embed"]
+Prompt = str | list[int]
+
+_Width = Annotated[int, Field(ge=1, le=limits.MAX_SEQUENCES)]
+_TopK = Annotated[int, Field(ge=0, le=limits.MAX_LOGPROBS)]
+_Penalty = Annotated[float, Field(ge=-2, le=2)]
+_Stops = Field(max_length=limits.MAX_STOPS)
+_TokenSet = Field(max_length=limits.MAX_TOKEN_SET)
+_Bias = dict[
+    Annotated[str, Field(pattern=r"^[0-9]{1,9}$")] | Count, Annotated[float, Field(ge=-100, le=100)]
+]
+_CHAT_ONLY = frozenset({
+    "tools", "tool_choice", "parallel_tool_calls", "chat_template_kwargs", "reasoning_effort",
+    "add_generation_prompt", "continue_final_message",
+})  # fmt: skip
+
+
+class JobFields(BaseModel):
+    """What every kind of request has."""
+
+    model_config = {**STRICT, "frozen": True}
+
+    model: Label | None = None
+    """A model or LoRA adapter. Default: `TOKENQ_MODEL`, else the only model that Redis knows."""
+    priority: Priority = "normal"
+    """Higher priorities start first, and `interactive` also displaces running jobs."""
+    stream: bool = True
+    """Publish each token as it comes. When false, output is published about once a second."""
+    idempotency_key: Label | None = None
+    """Submitting the same request under this key returns the first job, while its result lasts."""
+    job_id: Name | None = None
+    """Your own id for the job, so that a subscriber can listen before it is submitted."""
+    timeout: Seconds | None = None
+    """Seconds from submit after which the job expires, waiting or running."""
+    queue_timeout: Seconds | None = None
+    """Seconds from submit after which the job expires if it has not started."""
+    metadata: Annotated[JsonObject, at_most_bytes(limits.MAX_METADATA_BYTES)] | None = None
+    """Your own data, returned with the result."""
+    webhook: Name | None = None
+    """The name of an endpoint, configured on the workers, to notify when the job ends."""
+    truncate_prompt_tokens: Annotated[int, Field(ge=-1, lt=2**31)] | None = None
+    """Cut a longer prompt to this many tokens; -1 cuts it to what fits."""
+    truncation_side: Literal["left", "right"] | None = None
+    """The end of the prompt that truncation removes. Default: as `vllm serve`."""
+    add_special_tokens: bool | None = None
+    """Let the tokenizer add tokens such as BOS. Default: yes, but not after a chat template."""
+    cache_salt: Label | None = None
+    """Share the engine's prefix cache only with jobs that have the same salt."""
+
+
+class GenerationRequest(JobFields):
+    """A completion or a chat. Sampling fields left at None take the model's own defaults."""
+
+    prompt: Prompts | None = None
+    """Text or token ids, or a list of either. Choice `i * n + j` answers prompt `i`."""
+    messages: (
+        Annotated[list[Message], Field(min_length=1, max_length=limits.MAX_MESSAGES)] | None
+    ) = None
+    """A chat, rendered with the model's template."""
+
+    max_tokens: Count | None = None
+    """Most tokens to generate; 0 only scores the prompt. Default: until the context is full."""
+    min_tokens: Count = 0
+    """Fewest tokens to generate before anything may stop the choice."""
+    n: _Width = 1
+    """Choices for each prompt; the beam width in beam search."""
+    best_of: _Width | None = None
+    """Generate this many and return the `n` with the highest logprob per token, at the end."""
+    use_beam_search: bool = False
+    """Search `n` beams instead of sampling. The choices arrive at the end."""
+    length_penalty: Annotated[float, Field(ge=-10, le=10)] = 1.0
+    """The exponent of the length by which beam search divides a beam's logprob."""
+    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+    """0 is greedy."""
+    top_p: Annotated[float, Field(gt=0, le=1)] | None = None
+    """Sample from the likeliest tokens that make up this much probability."""
+    top_k: Annotated[int, Field(ge=-1, lt=2**31)] | None = None
+    """Sample from this many of the likeliest tokens; 0 or -1 means all."""
+    min_p: Annotated[float, Field(ge=0, le=1)] | None = None
+    """Leave out tokens less likely than this share of the likeliest."""
+    seed: Annotated[int, Field(ge=-(2**63), lt=2**63)] | None = None
+    """Makes sampling repeatable."""
+    presence_penalty: _Penalty | None = None
+    """Penalise tokens that the output already has."""
+    frequency_penalty: _Penalty | None = None
+    """Penalise tokens by how often the output has them."""
+    repetition_penalty: Annotated[float, Field(ge=0.01, le=100)] | None = None
+    """Above 1, penalise tokens that the prompt or the output has."""
+    logit_bias: Annotated[_Bias, _TokenSet] | None = None
+    """Token id to an amount, from -100 to 100, that is added to its logit."""
+    allowed_token_ids: Annotated[TokenIds, _TokenSet] | None = None
+    """Generate only these tokens."""
+    bad_words: Annotated[list[StopText], _Stops] | None = None
+    """Words that are never generated."""
+    stop: StopText | Annotated[list[StopText], _Stops] | None = None
+    """Strings that end a choice."""
+    stop_token_ids: Annotated[list[Count], _Stops] | None = None
+    """Tokens that end a choice."""
+    include_stop_str_in_output: bool = False
+    """Keep the stop string in the text."""
+    ignore_eos: bool = False
+    """Go on past the end-of-sequence token."""
+    skip_special_tokens: bool = True
+    """Leave special tokens out of the text."""
+    spaces_between_special_tokens: bool = True
+    """Put spaces between special tokens in the text."""
+
+    echo: bool = False
+    """Start each choice with its prompt (in a chat, with the last message)."""
+    logprobs: bool | _TopK | None = None
+    """Return logprobs with this many alternatives for each token. Implies the `logprobs` output."""
+    top_logprobs: _TopK | None = None
+    """The number of alternatives, with `logprobs=True`."""
+    prompt_logprobs: _TopK | None = None
+    """Return logprobs of the prompt's tokens, with this many alternatives."""
+    outputs: Annotated[list[Output], Field(max_length=16)] | None = None
+    """Extra outputs to put on every delta and in the result."""
+    formatter: Name | None = None
+    """The name of an output formatter on the worker."""
+
+    response_format: _ResponseFormat | None = None
+    """OpenAI's `json_object` or `json_schema` format, or a pydantic class."""
+    structured_outputs: StructuredOutputs | None = None
+    """One of `json` (a schema or a pydantic class), `json_object`, `regex` and `choice`."""
+
+    tools: Annotated[list[Tool], Field(max_length=limits.MAX_TOOLS)] | None = None
+    """Functions that the model may call."""
+    tool_choice: ToolChoice | None = None
+    """Whether it must call one, or which. Default: `auto` when there are tools."""
+    parallel_tool_calls: bool = True
+    """Allow more than one call in an answer."""
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = (
+        None
+    )
+    """Passed to the templates of reasoning models."""
+    chat_template_kwargs: JsonObject | None = None
+    """Variables for the chat template."""
+    add_generation_prompt: bool = True
+    """End the rendered chat with the opening of an assistant message."""
+    continue_final_message: bool = False
+    """Leave the last message open, for the model to continue."""
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if (self.prompt is None) == (self.messages is None):
+            raise ValueError("give exactly one of prompt and messages")
+        if self.messages is None and (misplaced := _CHAT_ONLY & self.__pydantic_fields_set__):
+            for name in sorted(misplaced):
+                if getattr(self, name) != type(self).model_fields[name].default:
+                    raise ValueError(f"{name} needs messages, not a prompt")
+        if self.max_tokens is not None and self.min_tokens > self.max_tokens:
+            raise ValueError("min_tokens is above max_tokens")
+        if self.best_of is not None and self.best_of < self.n:
+            raise ValueError("best_of is below n")
+        if self.use_beam_search and (self.best_of or self.n > limits.MAX_BEAM_WIDTH):
+            raise ValueError(f"use_beam_search takes n up to {limits.MAX_BEAM_WIDTH}, no best_of")
+        if self.top_logprobs and self.logprobs is not True:
+            raise ValueError("top_logprobs needs logprobs=True")
+        if self.structured_outputs and self.response_format:
+            raise ValueError("give only one of response_format and structured_outputs")
+        if isinstance(self.prompt, list):
+            _check_sequences("prompt times n", self.sequences)
+        return self
+
+    @property
+    def prompts(self) -> list[Prompt]:
+        """Each prompt of a completion; none for a chat."""
+        return _as_list(self.prompt) if self.prompt else []
+
+    @property
+    def choices(self) -> int:
+        return self.n * (len(self.prompts) or 1)
+
+    @property
+    def sequences(self) -> int:
+        """How many of the engine's slots the job can fill."""
+        return (self.best_of or self.n) * (len(self.prompts) or 1)
+
+    @property
+    def alternatives(self) -> int | None:
+        """How many top logprobs each token reports; None if the job wants no logprobs."""
+        if self.logprobs is None or self.logprobs is False:
+            return 0 if "logprobs" in (self.outputs or ()) else None
+        return (self.top_logprobs or 0) if self.logprobs is True else self.logprobs
+
+
+class EmbeddingRequest(JobFields):
+    """Texts to embed with a pooling model."""
+
+    input: Prompts
+    """Text or token ids, or a list of either. Choice `i` holds the vector of input `i`."""
+    dimensions: Annotated[int, Field(ge=1, lt=2**31)] | None = None
+    """Shorten the vectors, on a model that was trained for it."""
+
+    @model_validator(mode="after")
+    def _check_count(self) -> Self:
+        _check_sequences("input", self.sequences)
+        return self
+
+    @property
+    def prompts(self) -> list[Prompt]:
+        return _as_list(self.input)
+
+    @property
+    def sequences(self) -> int:
+        return len(self.prompts)
+
+    choices = sequences
+
+
+Request = GenerationRequest | EmbeddingRequest
+
+
+def parse_request(fields: Request | Mapping[str, Any]) -> Request:
+    """Validate a request of either kind. One with `input` is an embedding."""
+    if type(fields) is not dict:
+        if isinstance(fields, JobFields):
+            return fields
+        if not isinstance(fields, Mapping):
+            return GenerationRequest.model_validate(fields)  # for its error
+        fields = dict(fields)
+    return (EmbeddingRequest if "input" in fields else GenerationRequest).model_validate(fields)
+
+
+def kind_of(request: Request) -> Kind:
+    return "embed" if type(request) is EmbeddingRequest else "generate"
+
+
+def _as_list(prompts: Prompts) -> list[Prompt]:
+    single = isinstance(prompts, str) or isinstance(prompts[0], int)
+    return cast("list[Prompt]", [prompts] if single else prompts)
+
+
+def _check_sequences(what: str, count: int) -> None:
+    if count > limits.MAX_SEQUENCES:
+        raise ValueError(f"{what} makes {count} sequences; the limit is {limits.MAX_SEQUENCES}")

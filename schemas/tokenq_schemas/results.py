@@ -1,0 +1,73 @@
+"""What is known of a job, and what it produced."""
+
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from tokenq_schemas.events import Failure, State
+from tokenq_schemas.output import ChoiceOutput, Record, Vector
+from tokenq_schemas.requests import Priority
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class Choice(ChoiceOutput):
+    finish_reason: str
+    stop_reason: str | int | None = None
+    """The stop string or token id that ended it."""
+    embedding: Vector | None = None
+
+    def parse(self, model: type[M]) -> M:
+        """Structured output as an instance of its pydantic class."""
+        return model.model_validate_json(self.text)
+
+
+class Usage(Record):
+    prompt_tokens: int
+    """Each prompt counts once, whatever `n` is."""
+    completion_tokens: int
+    total_tokens: int
+    cached_tokens: int
+    """Prompt tokens that the engine found in its prefix cache."""
+
+
+class Timings(Record):
+    """Seconds from submit, on Redis's clock. Null for what has not happened."""
+
+    queue: float | None
+    first_token: float | None
+    total: float | None
+
+
+class JobInfo(Record):
+    job_id: str
+    status: State
+    model: str
+    priority: Priority
+    attempts: int
+    """1 once started, and one more for each crash that it came back from."""
+    created_at: float
+    """Unix time."""
+    timings: Timings
+    metadata: dict[str, Any] | None
+    error: Failure | None
+
+
+class Result(JobInfo):
+    choices: list[Choice]
+    usage: Usage
+    formatted: str | None
+    """All that the job's formatter returned, joined."""
+
+    @property
+    def text(self) -> str:
+        """The text of the first choice."""
+        return self.choices[0].text
+
+    @property
+    def embeddings(self) -> list[list[float]]:
+        return [choice.embedding for choice in self.choices if choice.embedding is not None]
+
+    def parse(self, model: type[M]) -> M:
+        """The first choice as an instance of the pydantic class that constrained it."""
+        return self.choices[0].parse(model)

@@ -1,0 +1,1 @@
+"""The Celery worker that holds one engine and runs jobs on it."""
