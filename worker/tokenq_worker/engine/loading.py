@@ -1,0 +1,67 @@
+"""Starts an engine without holding up the event loop."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, TypeVar
+
+from tokenq_worker.engine import logs
+from tokenq_worker.engine.defaults import default_environment
+from tokenq_worker.engine.reaper import Reaper
+from tokenq_worker.protocol import BadEngineFlags, Engine
+
+if TYPE_CHECKING:
+    from tokenq_worker.engine.adapter import VllmEngine
+
+T = TypeVar("T")
+
+
+async def load(model: str, flags: Sequence[str]) -> Engine:
+    """Start `model` with `flags` as on the command line of `vllm serve`, and warm it up."""
+    os.environ.update(default_environment())
+    os.environ.setdefault("VLLM_LOGGING_CONFIG_PATH", str(logs.CONFIG))
+    reaper = Reaper()
+    errors = reaper.scratch / logs.LOADING
+    errors.touch()
+    try:
+        engine = await _in_daemon_thread(lambda: _start(model, flags, reaper))
+        await engine.warm_up()
+    except BaseException as error:
+        # What went wrong in a child reaches this process only as "initialization failed".
+        cause = next(iter(errors.read_text().splitlines()), logs.one_line(error))
+        await asyncio.to_thread(reaper.reap)
+        if isinstance(error, BadEngineFlags | asyncio.CancelledError):
+            raise
+        raise BadEngineFlags(f"vLLM cannot start {model}: {cause}") from error
+    errors.unlink()
+    return engine
+
+
+def _start(model: str, flags: Sequence[str], reaper: Reaper) -> "VllmEngine":
+    with reaper.adopting():
+        try:
+            from tokenq_worker.engine.adapter import VllmEngine
+            from tokenq_worker.engine.backend import Backend
+            from tokenq_worker.engine.flags import parse_flags
+        except ModuleNotFoundError as error:
+            raise BadEngineFlags(f"{error}: install tokenq[gpu] or tokenq[cpu]") from error
+        return VllmEngine(Backend(parse_flags(model, flags)), reaper)
+
+
+async def _in_daemon_thread(work: Callable[[], T]) -> T:
+    """Like `asyncio.to_thread`, but a process that is told to exit does not wait for it."""
+    outcome: Future[T] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except Exception as error:
+            outcome.set_exception(error)
+        except SystemExit:
+            outcome.set_exception(BadEngineFlags("vLLM exited instead of starting"))
+
+    threading.Thread(target=run, name="tokenq-load", daemon=True).start()
+    return await asyncio.wrap_future(outcome)
