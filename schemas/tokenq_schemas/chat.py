@@ -1,8 +1,8 @@
 """Messages and tools, in the shapes of OpenAI's chat API."""
 
-from typing import Annotated, Literal, NotRequired, Required
+from typing import Annotated, Any, Literal, NotRequired, Required
 
-from pydantic import BeforeValidator, with_config
+from pydantic import AfterValidator, BeforeValidator, with_config
 from typing_extensions import TypedDict
 
 from tokenq_schemas import limits
@@ -61,3 +61,20 @@ class Tool(TypedDict):
 
 
 ToolChoice = Literal["none", "auto", "required"] | Tool
+
+# Variables travel among the arguments of the functions that render a template. These are theirs.
+_RENDERING_OPTIONS = frozenset({
+    "add_generation_prompt", "chat_template", "continue_final_message", "conversation",
+    "conversations", "max_length", "messages", "model_config", "padding", "return_dict",
+    "return_assistant_tokens_mask", "return_tensors", "self", "tokenize", "tokenizer",
+    "tokenizer_kwargs", "tools", "truncation",
+})  # fmt: skip
+
+
+def _only_variables(values: dict[str, Any]) -> dict[str, Any]:
+    if options := sorted(_RENDERING_OPTIONS & values.keys()):
+        raise ValueError(f"holds variables for the model's template, and cannot set {options[0]}")
+    return values
+
+
+TemplateVariables = Annotated[JsonObject, AfterValidator(_only_variables)]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, cast
 from pydantic import BaseModel, Field, model_validator
 
 from tokenq_schemas import limits
-from tokenq_schemas.chat import Message, Tool, ToolChoice
+from tokenq_schemas.chat import Message, TemplateVariables, Tool, ToolChoice
 from tokenq_schemas.fields import (
     STRICT,
     Count,
@@ -46,6 +46,10 @@ _CHAT_ONLY = frozenset({
     "tools", "tool_choice", "parallel_tool_calls", "chat_template_kwargs", "reasoning_effort",
     "add_generation_prompt", "continue_final_message",
 })  # fmt: skip
+_NOT_IN_BEAM_SEARCH = (
+    "min_tokens", "presence_penalty", "frequency_penalty", "logit_bias", "allowed_token_ids",
+    "bad_words", "stop", "stop_token_ids", "response_format", "structured_outputs", "tools",
+)  # fmt: skip
 
 
 class JobFields(BaseModel):
@@ -71,8 +75,8 @@ class JobFields(BaseModel):
     """Your own data, returned with the result."""
     webhook: Name | None = None
     """The name of an endpoint, configured on the workers, to notify when the job ends."""
-    truncate_prompt_tokens: Annotated[int, Field(ge=-1, lt=2**31)] | None = None
-    """Cut a longer prompt to this many tokens; -1 cuts it to what fits."""
+    truncate_prompt_tokens: Annotated[int, Field(ge=1, lt=2**31)] | Literal[-1] | None = None
+    """Cut a longer prompt to this many tokens; -1 cuts it to what leaves room for `max_tokens`."""
     truncation_side: Literal["left", "right"] | None = None
     """The end of the prompt that truncation removes. Default: as `vllm serve`."""
     add_special_tokens: bool | None = None
@@ -166,7 +170,7 @@ class GenerationRequest(JobFields):
         None
     )
     """Passed to the templates of reasoning models."""
-    chat_template_kwargs: JsonObject | None = None
+    chat_template_kwargs: TemplateVariables | None = None
     """Variables for the chat template."""
     add_generation_prompt: bool = True
     """End the rendered chat with the opening of an assistant message."""
@@ -185,8 +189,10 @@ class GenerationRequest(JobFields):
             raise ValueError("min_tokens is above max_tokens")
         if self.best_of is not None and self.best_of < self.n:
             raise ValueError("best_of is below n")
-        if self.use_beam_search and (self.best_of or self.n > limits.MAX_BEAM_WIDTH):
-            raise ValueError(f"use_beam_search takes n up to {limits.MAX_BEAM_WIDTH}, no best_of")
+        if self.use_beam_search:
+            self._check_beam_search()
+        if self.messages is not None:
+            self._check_chat()
         if self.top_logprobs and self.logprobs is not True:
             raise ValueError("top_logprobs needs logprobs=True")
         if self.structured_outputs and self.response_format:
@@ -194,6 +200,29 @@ class GenerationRequest(JobFields):
         if isinstance(self.prompt, list):
             _check_sequences("prompt times n", self.sequences)
         return self
+
+    def _check_beam_search(self) -> None:
+        """vLLM's search would ignore these in silence."""
+        if self.best_of or self.n > limits.MAX_BEAM_WIDTH:
+            raise ValueError(f"use_beam_search takes n up to {limits.MAX_BEAM_WIDTH}, no best_of")
+        ignored = {name: getattr(self, name) for name in _NOT_IN_BEAM_SEARCH} | {
+            "repetition_penalty": self.repetition_penalty not in (None, 1),
+            "max_tokens=0": self.max_tokens == 0,
+            "prompt_logprobs": self.prompt_logprobs is not None,
+            "echo with logprobs": self.echo and self.alternatives is not None,
+        }
+        if names := [name for name, given in ignored.items() if given]:
+            raise ValueError(f"use_beam_search does not support {', '.join(names)}")
+
+    def _check_chat(self) -> None:
+        if self.continue_final_message and self.add_generation_prompt:
+            raise ValueError("continue_final_message needs add_generation_prompt=False")
+        if self.tool_choice not in (None, "none") and not self.tools:
+            raise ValueError("tool_choice needs tools")
+        if isinstance(self.tool_choice, dict) and self.tool_choice["function"]["name"] not in [
+            tool["function"]["name"] for tool in self.tools or ()
+        ]:
+            raise ValueError("tool_choice names a function that is not in tools")
 
     @property
     def prompts(self) -> list[Prompt]:

@@ -1,0 +1,76 @@
+#!lua
+-- Starts as many of a model's waiting jobs as the worker has room for, best first.
+-- A claim whose answer is lost is undone by its lease.
+-- Returns: for each job {id, priority, request, crashes, sequences, tokens to compute, prefix,
+--   progress, seq, events of earlier attempts as JSON or '', microseconds since submit, format}.
+-- Events: `started`, on a job's first claim; Celery's task-received and task-started.
+--include finish order
+local model, worker, fence, anchor = ARGV[2], ARGV[3], ARGV[4], ARGV[5]
+local most_jobs = tonumber(ARGV[6])
+local room = { slots = tonumber(ARGV[7]), tokens = tonumber(ARGV[8]) }
+local urgent_room = { slots = tonumber(ARGV[9]), tokens = tonumber(ARGV[10]) }
+
+local function start(job)
+  local record = key('job', job.id)
+  redis.call('HSET', record, 'state', 'running', 'fence', fence, 'worker', worker)
+  redis.call('ZADD', key('leases'), now + config.lease * SECOND, job.id)
+  announce('received', job.id, worker, describe_task(job))
+  announce('started', job.id, worker, {})
+  if job.started then
+    return redis.call('XLEN', key('log', job.id)), logged_events(job.id)
+  end
+  redis.call('HSET', record, 'started', now)
+  if job.deadline then -- the queue timeout no longer applies
+    redis.call('HSET', record, 'due', job.deadline)
+    redis.call('ZADD', key('deadlines'), job.deadline, job.id)
+  elseif job.due then
+    redis.call('HDEL', record, 'due')
+    redis.call('ZREM', key('deadlines'), job.id)
+  end
+  return publish_next(job.id, '"type":"started"'), ''
+end
+
+-- The share of the prompt that the job before it does not put in the engine's cache.
+local function tokens_to_compute(job)
+  local prefix = job.prefix or ''
+  return math.ceil(job.size * (1 - shared_chunks(anchor, prefix) / (#prefix / HASH_CHARS + 1)))
+end
+
+local claims = {}
+
+local function claim_from(queue, limit)
+  -- One worker's share at a time, so that a burst spreads over the idle ones.
+  local share = math.ceil(redis.call('ZCARD', queue.waiting) / math.max(count_workers(model), 1))
+  local tries = math.min(share, 1000) -- jobs that turn out to have expired count too
+  while #claims < most_jobs and limit.slots > 0 and limit.tokens > 0 and tries > 0 do
+    tries = tries - 1
+    local id = next_in(queue, anchor)
+    if not id then
+      return
+    end
+    local job = load(id, 'state', 'model', 'priority', 'created', 'started', 'prefix', 'size',
+      'sequences', 'crashes', 'request', 'progress', 'due', 'deadline', 'format')
+    dequeue(queue, job)
+    if job.state == 'queued' and not (job.due and expire_if_due(id)) then
+      local seq, events = start(job)
+      local crashes, sequences = tonumber(job.crashes) or 0, tonumber(job.sequences) or 1
+      local tokens = tokens_to_compute(job)
+      claims[#claims + 1] = { id, job.priority, job.request or '', crashes, sequences, tokens,
+        job.prefix or '', job.progress or '', seq, events, now - job.created, tonumber(job.format) }
+      for _, left in ipairs({ room, urgent_room }) do
+        left.slots, left.tokens = left.slots - sequences, left.tokens - tokens
+      end
+      anchor = job.prefix or anchor
+      if crashes >= config.suspect_crashes then
+        most_jobs = 0 -- the worker has less room from here on
+      end
+    end
+  end
+end
+
+for _, priority in ipairs(PRIORITIES) do
+  local queue = queue_of(model, priority)
+  claim_from(queue, priority == 'interactive' and urgent_room or room)
+  ring(queue)
+end
+return claims

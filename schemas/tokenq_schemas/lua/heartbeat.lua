@@ -1,0 +1,29 @@
+#!lua flags=allow-oom
+-- Says that a worker is alive, and renews the leases of its jobs.
+-- Arguments: worker, model, its report as JSON or '' when it leaves, then id and fence of each job.
+-- Returns: {id, fence} for each job that is no longer this worker's.
+local worker, model, report = ARGV[2], ARGV[3], ARGV[4]
+local expires = now + config.lease * SECOND
+
+if report == '' then
+  redis.call('ZREM', key('workers', model), worker)
+  redis.call('DEL', key('worker', worker))
+else
+  local lease_ms = math.ceil(config.lease * 1000)
+  redis.call('ZREMRANGEBYSCORE', key('workers', model), '-inf', now)
+  redis.call('ZADD', key('workers', model), expires, worker)
+  redis.call('PEXPIRE', key('workers', model), lease_ms, 'NX')
+  redis.call('PEXPIRE', key('workers', model), lease_ms, 'GT')
+  redis.call('SET', key('worker', worker), report, 'PX', lease_ms)
+end
+
+local lost = {}
+for first = 5, #ARGV, 2 do
+  local id, fence = ARGV[first], ARGV[first + 1]
+  if redis.call('HGET', key('job', id), 'fence') == fence then
+    redis.call('ZADD', key('leases'), expires, id)
+  else
+    lost[#lost + 1] = { id, fence }
+  end
+end
+return lost

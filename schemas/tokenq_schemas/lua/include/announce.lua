@@ -1,0 +1,23 @@
+-- Celery task events, for Flower. They are sent by the script that changes the state, so they are
+-- true also for jobs that no worker holds. `fields` never carries users' text.
+local function announce(kind, id, worker, fields)
+  fields.type, fields.uuid, fields.timestamp = 'task-' .. kind, id, now / SECOND
+  fields.hostname = worker or 'queue@' .. config.prefix
+  -- pcall: an ACL that forbids Celery's channel must not cost a job.
+  redis.pcall(
+    'PUBLISH',
+    '/' .. config.db .. '.celeryev/task.' .. kind,
+    '{"content-type":"application/json","content-encoding":"utf-8","headers":{},"properties":'
+      .. '{"delivery_tag":"' .. id .. '","delivery_info":{"exchange":"celeryev"}},"body":'
+      .. cjson.encode(cjson.encode(fields)) .. '}'
+  )
+end
+
+local function describe_task(job)
+  return {
+    name = config.task,
+    args = '()',
+    kwargs = cjson.encode({ model = job.model, priority = job.priority }),
+    retries = tonumber(job.crashes) or 0,
+  }
+end

@@ -1,0 +1,26 @@
+--include finish
+
+-- Puts a running job first in line with its tokens kept. `reason` is `shutdown`, `preempted` or
+-- `rewound`, which cost nothing, or `engine_died` or `lease_expired`, which count as a crash.
+local function hand_back(id, reason)
+  local job = load(id, 'state', 'base', 'priority', 'created', 'worker', 'crashes')
+  redis.call('ZREM', key('leases'), id)
+  if job.state ~= 'running' then
+    return
+  end
+  if reason == 'engine_died' or reason == 'lease_expired' then
+    local crashes = (job.crashes or 0) + 1
+    if crashes >= config.max_crashes then
+      return finish(id, 'failed', nil, failure_of('crashed', 'its engine or worker died '
+        .. crashes .. ' times while running it, the last ones with no other job'))
+    end
+    redis.call('HSET', key('job', id), 'crashes', crashes)
+  end
+  redis.call('HSET', key('job', id), 'state', 'queued')
+  redis.call('HDEL', key('job', id), 'fence')
+  local queue = queue_of(job.base, job.priority)
+  redis.call('ZADD', queue.waiting, job.created - HANDED_BACK, id)
+  ring(queue)
+  redis.call('HINCRBY', key('counts', job.base), reason, 1)
+  announce('retried', id, job.worker, { exception = reason })
+end

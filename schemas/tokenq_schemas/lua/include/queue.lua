@@ -1,0 +1,43 @@
+-- The jobs that wait for one model at one priority.
+--
+-- `waiting` holds them by time of submit, and `prefixes` by the hashes of their prompts. The Celery
+-- list holds one doorbell for each. Doorbells are all alike, so a job can leave from anywhere in
+-- the line at O(log n) while the length that Flower shows stays true.
+local PRIORITIES = { 'interactive', 'normal', 'batch' }
+local HANDED_BACK = 4e15 -- taken off a job's score, which makes it negative and first in line
+local MOST_DOORBELLS_AT_ONCE = 2000
+
+local function queue_of(model, priority)
+  local name = priority .. ':' .. model
+  return {
+    name = name,
+    waiting = key('waiting', name),
+    prefixes = key('prefixes', name),
+    doorbells = key('queue', model) .. config.doorbell_suffixes[priority],
+  }
+end
+
+-- Makes the number of doorbells that of the waiting jobs, which also replaces lost ones.
+local function ring(queue)
+  local missing = redis.call('ZCARD', queue.waiting) - redis.call('LLEN', queue.doorbells)
+  if missing > 0 then
+    local doorbells = {}
+    for i = 1, math.min(missing, MOST_DOORBELLS_AT_ONCE) do
+      doorbells[i] = '1'
+    end
+    redis.call('LPUSH', queue.doorbells, unpack(doorbells))
+  elseif missing < 0 then
+    redis.call('RPOP', queue.doorbells, -missing)
+  end
+end
+
+local function prefix_entry(job)
+  return job.prefix .. '.' .. job.created .. '.' .. job.id
+end
+
+local function dequeue(queue, job)
+  redis.call('ZREM', queue.waiting, job.id)
+  if job.prefix then
+    redis.call('ZREM', queue.prefixes, prefix_entry(job))
+  end
+end

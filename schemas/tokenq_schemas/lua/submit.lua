@@ -1,0 +1,124 @@
+#!lua
+-- Queues jobs in order, up to the first that is refused. Safe to repeat.
+-- Arguments: for each job: id, model or '', priority, kind, request, estimated tokens, prefix
+--   hashes or '', and rarer options as JSON or ''.
+-- Returns: {accepted job ids, refusal}, where refusal is empty or {word, details...}.
+-- Events: Celery's task-sent, for the front of the queue.
+--include queue announce
+local FIELDS = 8
+local ANNOUNCED_DEPTH = 1000 -- a deeper backlog would only flush Flower's history
+
+local models, queues = {}, {}
+
+local function resolve(name)
+  if name == '' then
+    local names = redis.call('HKEYS', key('models'))
+    if #names ~= 1 then
+      return
+    end
+    name = names[1]
+  end
+  local is_base = redis.call('HEXISTS', key('models'), name) == 1
+  local base = is_base and name or redis.call('HGET', key('aliases'), name)
+  local kind = base and redis.call('HGET', key('models'), base)
+  return kind and { name = name, base = base, kind = kind }
+end
+
+local function queue_for(model, priority)
+  local name = priority .. ':' .. model.base
+  if not queues[name] then
+    queues[name] = queue_of(model.base, priority)
+    queues[name].depth = redis.call('ZCARD', queues[name].waiting)
+    queues[name].entries = {}
+  end
+  return queues[name]
+end
+
+-- The job that already has this id or idempotency key, and whether its request is the same.
+local function find_earlier(id, options, request)
+  id = options.key and redis.call('GET', key('idempotency', options.key)) or id
+  if redis.call('EXISTS', key('job', id)) == 1 then
+    local job = load(id, 'request', 'fingerprint')
+    return id, job.request == request or job.fingerprint == redis.sha1hex(request)
+  end
+end
+
+local function store_options(id, options, created)
+  local record = key('job', id)
+  for name, value in pairs(options) do
+    if name ~= 'timeout' and name ~= 'queue_timeout' then
+      redis.call('HSET', record, name, value)
+    end
+  end
+  if options.key then
+    redis.call('SET', key('idempotency', options.key), id)
+  end
+  if options.timeout then
+    redis.call('HSET', record, 'deadline', math.floor(created + options.timeout * SECOND))
+  end
+  local wait = math.min(options.timeout or math.huge, options.queue_timeout or math.huge)
+  if wait < math.huge then
+    local due = math.floor(created + wait * SECOND)
+    redis.call('HSET', record, 'due', due)
+    redis.call('ZADD', key('deadlines'), due, id)
+  end
+end
+
+local NO_OPTIONS = {}
+
+local function submit(position, id, model_name, priority, kind, request, size, prefix, options)
+  options = options == '' and NO_OPTIONS or cjson.decode(options)
+  local earlier, same = find_earlier(id, options, request)
+  if earlier then
+    return same and earlier, { 'conflict', earlier }
+  end
+
+  models[model_name] = models[model_name] or resolve(model_name)
+  local model = models[model_name]
+  if not model then
+    return nil, { 'unknown_model', model_name,
+      redis.call('HKEYS', key('models')), redis.call('HKEYS', key('aliases')) }
+  elseif model.kind ~= '' and model.kind ~= kind then
+    return nil, { 'wrong_kind', model.name, model.kind }
+  end
+  local queue = queue_for(model, priority)
+  if queue.depth >= config.max_queued then
+    local oldest = redis.call('ZRANGE', queue.waiting, 0, 0, 'WITHSCORES')[2] or now
+    return nil, { 'queue_full', model.base, priority, queue.depth, now - oldest % HANDED_BACK }
+  end
+
+  local created = string.format('%d', now + position) -- keeps the order within one call
+  redis.call('HSET', key('job', id), 'format', config.format, 'state', 'queued', 'model', model.name,
+    'base', model.base, 'priority', priority, 'created', created, 'size', size, 'request', request)
+  queue.entries[#queue.entries + 1] = created
+  queue.entries[#queue.entries + 1] = id
+  if prefix ~= '' then
+    redis.call('HSET', key('job', id), 'prefix', prefix)
+    redis.call('ZADD', queue.prefixes, 0, prefix_entry({ id = id, prefix = prefix, created = created }))
+  end
+  if options ~= NO_OPTIONS then
+    store_options(id, options, created)
+  end
+  queue.depth = queue.depth + 1
+  if queue.depth <= ANNOUNCED_DEPTH then
+    announce('sent', id, nil, describe_task({ model = model.name, priority = priority }))
+  end
+  return id
+end
+
+local accepted, refusal = {}, {}
+for first = 2, #ARGV, FIELDS do
+  local id, why = submit(#accepted, unpack(ARGV, first, first + FIELDS - 1))
+  if not id then
+    refusal = why
+    break
+  end
+  accepted[#accepted + 1] = id
+end
+for _, queue in pairs(queues) do
+  if #queue.entries > 0 then
+    redis.call('ZADD', queue.waiting, unpack(queue.entries))
+    ring(queue)
+  end
+end
+return { accepted, refusal }

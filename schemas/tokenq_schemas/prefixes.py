@@ -1,0 +1,39 @@
+"""Describes a prompt so that prompts with a common start sort next to each other.
+
+The description is a hash for each chunk of the prompt. Producers have no tokenizer, so chunks are
+counted in bytes; they grow with the prompt, which keeps a long one's description short.
+"""
+
+from array import array
+from zlib import crc32
+
+from pydantic_core import to_json
+
+from tokenq_schemas.requests import GenerationRequest
+
+BYTES_PER_TOKEN = 4
+_SMALLEST_CHUNK = 256
+_GROWTH = 16  # a chunk is this fraction of what precedes it, once that is more
+
+
+def prompt_bytes(request: GenerationRequest) -> bytes:
+    """The first prompt, in the order in which the model will read it."""
+    if isinstance(request.prompt, str):
+        return request.prompt.encode()
+    if request.messages is not None:
+        # The keys of a validated message are in a fixed order. Templates put tools first.
+        return to_json(request.tools or "") + to_json(request.messages)
+    prompt = request.prompts[0]
+    return prompt.encode() if isinstance(prompt, str) else array("I", prompt).tobytes()
+
+
+def prefix_hashes(prompt: bytes, scope: str) -> str:
+    """Six hex digits for each whole chunk. Prompts in different scopes share nothing."""
+    hashes = []
+    running = crc32(scope.encode())
+    start, end = 0, _SMALLEST_CHUNK
+    while end <= len(prompt):
+        running = crc32(prompt[start:end], running)
+        hashes.append(f"{running >> 8:06x}")
+        start, end = end, end + max(_SMALLEST_CHUNK, end // _GROWTH)
+    return "".join(hashes)
