@@ -1,0 +1,69 @@
+"""The names that `tokenq` exports."""
+
+from tokenq.async_client import AsyncClient, AsyncJob
+from tokenq.client import Client, Job
+from tokenq.streamers import Streamer, StreamingStatus, TextStreamer, Token
+from tokenq_schemas.errors import (
+    EventsExpired,
+    InvalidRequest,
+    JobCancelled,
+    JobConflict,
+    JobError,
+    JobExpired,
+    JobFailed,
+    JobNotFound,
+    NoWorker,
+    QueueFull,
+    RedisFull,
+    RedisUnavailable,
+    StreamReset,
+    TokenqError,
+    UnknownModel,
+    WaitTimeout,
+)
+from tokenq_schemas.events import Delta, Done, Event, Reset, Started, State
+from tokenq_schemas.fleet import ModelStatus
+from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest
+from tokenq_schemas.results import Choice, JobInfo, Result, Usage
+from tokenq_schemas.settings import Settings
+
+__all__ = [
+    "AsyncClient",
+    "AsyncJob",
+    "Choice",
+    "Client",
+    "Delta",
+    "Done",
+    "EmbeddingRequest",
+    "Event",
+    "EventsExpired",
+    "GenerationRequest",
+    "InvalidRequest",
+    "Job",
+    "JobCancelled",
+    "JobConflict",
+    "JobError",
+    "JobExpired",
+    "JobFailed",
+    "JobInfo",
+    "JobNotFound",
+    "ModelStatus",
+    "NoWorker",
+    "QueueFull",
+    "RedisFull",
+    "RedisUnavailable",
+    "Reset",
+    "Result",
+    "Settings",
+    "Started",
+    "State",
+    "StreamReset",
+    "Streamer",
+    "StreamingStatus",
+    "TextStreamer",
+    "Token",
+    "TokenqError",
+    "UnknownModel",
+    "Usage",
+    "WaitTimeout",
+]

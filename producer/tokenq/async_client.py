@@ -1,0 +1,188 @@
+"""The async client: carries out the operations with asyncio. See `Client` for each method."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing, suppress
+from typing import Any, Self, TypeVar
+
+from tokenq import following, operations
+from tokenq.base import BaseClient, BaseJob, request_of, takes_fields_of
+from tokenq.following import Following, Listen, Wait
+from tokenq.hub import Hub
+from tokenq.mailbox import Mailbox
+from tokenq.operations import Operation, RequestLike
+from tokenq.streamers import Feeder, Streamer
+from tokenq_schemas.errors import TokenqError
+from tokenq_schemas.events import Event, State
+from tokenq_schemas.fleet import ModelStatus
+from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest
+from tokenq_schemas.results import JobInfo, Result
+from tokenq_schemas.scripts import Call
+from tokenq_schemas.store import AsyncStore
+
+T = TypeVar("T")
+
+
+class AsyncClient(BaseClient):
+    """`Client` for asyncio. It may be used from several event loops, and after a fork."""
+
+    @takes_fields_of(GenerationRequest)
+    async def submit(self, request: RequestLike | None = None, /, **fields: Any) -> "AsyncJob":
+        operation = operations.submit(self._make_row, request_of(request, fields))
+        return AsyncJob(self, await self.run(operation))
+
+    @takes_fields_of(EmbeddingRequest)
+    async def embed(self, request: RequestLike | None = None, /, **fields: Any) -> "AsyncJob":
+        return await self.submit(EmbeddingRequest.model_validate(request_of(request, fields)))
+
+    async def submit_many(self, requests: Iterable[RequestLike]) -> list["AsyncJob"]:
+        ids: list[str] = []
+        try:
+            await self.run(operations.submit_many(self._make_row, requests, ids))
+        except TokenqError as error:
+            error.accepted = [AsyncJob(self, job_id) for job_id in ids]
+            raise
+        return [AsyncJob(self, job_id) for job_id in ids]
+
+    def job(self, job_id: str) -> "AsyncJob":
+        return AsyncJob(self, operations.check_id(job_id))
+
+    def results(
+        self, jobs: Iterable["AsyncJob"], timeout: float | None = None
+    ) -> AsyncGenerator[Result, None]:
+        return self.follow(following.results((job.id for job in jobs), timeout, self.settings))
+
+    async def failed(self, limit: int = 100) -> list[JobInfo]:
+        return await self.run(operations.failed(limit))
+
+    async def models(self) -> list[ModelStatus]:
+        return await self.run(operations.models())
+
+    async def register_model(self, name: str) -> None:
+        await self.run(operations.register_model(name))
+
+    async def forget_model(self, name: str) -> None:
+        await self.run(operations.forget_model(name))
+
+    async def close(self) -> None:
+        if link := self._links.pop(asyncio.get_running_loop(), None):
+            store, hub = link
+            await hub.close()
+            await store.close()
+
+    aclose = close
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.close()
+
+    async def run(self, operation: Operation[T]) -> T:
+        store, _ = self._link()
+        reply = None
+        try:
+            while True:
+                reply = await store.run(operation.send(reply))
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+
+    async def follow(self, operation: Following[T]) -> AsyncGenerator[T, None]:
+        store, hub = self._link()
+        woken = asyncio.Event()
+        mailbox: Mailbox | None = None
+        reply: object = None
+        try:
+            while True:
+                effect, reply = operation.send(reply), None
+                if isinstance(effect, Wait):
+                    await (woken.wait() if effect.seconds is None else _wait(woken, effect.seconds))
+                    woken.clear()
+                elif isinstance(effect, Call):
+                    reply = await store.run(effect, self.settings.read_patience)
+                elif isinstance(effect, Listen):
+                    if mailbox:
+                        hub.remove(mailbox)
+                    reply = mailbox = Mailbox(effect.channel, woken.set)
+                    hub.add(mailbox)
+                else:
+                    yield effect
+        except StopIteration:
+            return
+        finally:
+            if mailbox:
+                hub.remove(mailbox)
+
+    def _link(self) -> tuple[AsyncStore, Hub]:
+        """The running loop's connections, which no other loop can use."""
+        loop = asyncio.get_running_loop()
+        if loop not in self._links:
+            for other in list(self._links):
+                if other.is_closed():
+                    self._links.pop(other, None)
+            self._links[loop] = AsyncStore(self.settings), Hub(self._address)
+        link: tuple[AsyncStore, Hub] = self._links[loop]
+        return link
+
+
+async def _wait(event: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+
+
+class AsyncJob(BaseJob[AsyncClient]):
+    __slots__ = ()
+
+    def stream(self, after: int = 0, timeout: float | None = None) -> AsyncGenerator[Event, None]:
+        return self._client.follow(following.events(self.id, after, timeout, self._client.settings))
+
+    async def stream_text(
+        self, index: int = 0, timeout: float | None = None
+    ) -> AsyncGenerator[str, None]:
+        cursor = following.TextCursor(index)
+        async with aclosing(self.stream(timeout=timeout)) as events:
+            async for event in events:
+                for delta in cursor.deltas(event):
+                    if delta.text:
+                        yield delta.text
+        if cursor.went_wrong:
+            await self.result()
+
+    async def stream_to(
+        self, streamer: Streamer, index: int = 0, timeout: float | None = None
+    ) -> Result:
+        feeder, ending = Feeder(streamer, index), None
+        try:
+            async with aclosing(self.stream(timeout=timeout)) as events:
+                async for event in events:
+                    if ending := feeder.feed(event):
+                        await self._client.run(operations.end(self.id, ending))
+                        break
+        finally:
+            streamer.end()
+        [result] = [result async for result in self._client.results([self])]
+        return result if ending else following.usable(result)
+
+    async def result(self, timeout: float | None = None) -> Result:
+        [result] = [result async for result in self._client.results([self], timeout)]
+        return following.usable(result)
+
+    async def status(self) -> State:
+        return await self._client.run(operations.status(self.id))
+
+    async def info(self) -> JobInfo:
+        return await self._client.run(operations.info(self.id))
+
+    async def stop(self) -> State:
+        return await self._client.run(operations.end(self.id, State.STOPPED))
+
+    async def cancel(self) -> State:
+        return await self._client.run(operations.end(self.id, State.CANCELLED))
+
+    async def delete(self) -> None:
+        await self._client.run(operations.delete(self.id))
+
+    async def retry(self) -> "AsyncJob":
+        operation = operations.retry(self._client._make_row, self.id)
+        return AsyncJob(self._client, await self._client.run(operation))

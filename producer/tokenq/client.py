@@ -1,0 +1,201 @@
+"""The sync client: carries out the operations with blocking I/O."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Generator, Iterable
+from contextlib import closing
+from typing import Any, Self, TypeVar
+
+from tokenq import following, operations
+from tokenq.base import BaseClient, BaseJob, request_of, takes_fields_of
+from tokenq.following import Following, Listen, Wait
+from tokenq.hub import Hub, background_loop
+from tokenq.mailbox import Mailbox
+from tokenq.operations import Operation, RequestLike
+from tokenq.streamers import Feeder, Streamer
+from tokenq_schemas.errors import TokenqError
+from tokenq_schemas.events import Event, State
+from tokenq_schemas.fleet import ModelStatus
+from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest
+from tokenq_schemas.results import JobInfo, Result
+from tokenq_schemas.scripts import Call
+from tokenq_schemas.store import Store
+
+T = TypeVar("T")
+
+
+class Client(BaseClient):
+    """Submits and reads jobs. Share one across threads; it is also safe after a fork."""
+
+    @takes_fields_of(GenerationRequest)
+    def submit(self, request: RequestLike | None = None, /, **fields: Any) -> "Job":
+        """Queue a completion or a chat, given as fields, a dict or a request model."""
+        return Job(self, self.run(operations.submit(self._make_row, request_of(request, fields))))
+
+    @takes_fields_of(EmbeddingRequest)
+    def embed(self, request: RequestLike | None = None, /, **fields: Any) -> "Job":
+        """Queue texts for a pooling model. The vectors are in `result().embeddings`."""
+        return self.submit(EmbeddingRequest.model_validate(request_of(request, fields)))
+
+    def submit_many(self, requests: Iterable[RequestLike]) -> list["Job"]:
+        """Queue jobs in order. If one is malformed, none is queued.
+
+        If Redis refuses one, the error's `accepted` holds the jobs before it.
+        """
+        ids: list[str] = []
+        try:
+            self.run(operations.submit_many(self._make_row, requests, ids))
+        except TokenqError as error:
+            error.accepted = [Job(self, job_id) for job_id in ids]
+            raise
+        return [Job(self, job_id) for job_id in ids]
+
+    def job(self, job_id: str) -> "Job":
+        """A handle on a job from any process. Its methods raise JobNotFound if there is none."""
+        return Job(self, operations.check_id(job_id))
+
+    def results(
+        self, jobs: Iterable["Job"], timeout: float | None = None
+    ) -> Generator[Result, None, None]:
+        """Each job's result, in order, however it ended. `timeout` is for each job."""
+        return self.follow(following.results((job.id for job in jobs), timeout, self.settings))
+
+    def failed(self, limit: int = 100) -> list[JobInfo]:
+        """The latest failed jobs that have not been retried."""
+        return self.run(operations.failed(limit))
+
+    def models(self) -> list[ModelStatus]:
+        """Each known model, with its queues and workers."""
+        return self.run(operations.models())
+
+    def register_model(self, name: str) -> None:
+        """Accept jobs for a model before any worker has started with it."""
+        self.run(operations.register_model(name))
+
+    def forget_model(self, name: str) -> None:
+        """Stop accepting jobs for a model that has no workers and no waiting jobs."""
+        self.run(operations.forget_model(name))
+
+    def close(self) -> None:
+        if link := self._links.pop(os.getpid(), None):
+            store, hub = link
+            store.close()
+            asyncio.run_coroutine_threadsafe(hub.close(), background_loop()).result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def run(self, operation: Operation[T]) -> T:
+        """Carry out one of `tokenq.operations`."""
+        store, _ = self._link()
+        reply = None
+        try:
+            while True:
+                reply = store.run(operation.send(reply))
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+
+    def follow(self, operation: Following[T]) -> Generator[T, None, None]:
+        """Carry out one of `tokenq.following`."""
+        store, hub = self._link()
+        woken = threading.Event()
+        mailbox: Mailbox | None = None
+        reply: object = None
+        try:
+            while True:
+                effect, reply = operation.send(reply), None
+                if isinstance(effect, Wait):
+                    woken.wait(effect.seconds)
+                    woken.clear()
+                elif isinstance(effect, Call):
+                    reply = store.run(effect, self.settings.read_patience)
+                elif isinstance(effect, Listen):
+                    on_hub = background_loop().call_soon_threadsafe
+                    if mailbox:
+                        on_hub(hub.remove, mailbox)
+                    reply = mailbox = Mailbox(effect.channel, woken.set)
+                    on_hub(hub.add, mailbox)
+                else:
+                    yield effect
+        except StopIteration:
+            return
+        finally:
+            if mailbox:
+                on_hub(hub.remove, mailbox)
+
+    def _link(self) -> tuple[Store, Hub]:
+        """This process's connections. A forked child makes its own."""
+        pid = os.getpid()
+        link: tuple[Store, Hub] = self._links.get(pid) or self._links.setdefault(
+            pid, (Store(self.settings), Hub(self._address))
+        )
+        return link
+
+
+class Job(BaseJob[Client]):
+    __slots__ = ()
+
+    def stream(self, after: int = 0, timeout: float | None = None) -> Generator[Event, None, None]:
+        """Each event with a `seq` above `after`, once and in order, up to `done`.
+
+        `timeout` is the longest wait for the next event.
+        """
+        return self._client.follow(following.events(self.id, after, timeout, self._client.settings))
+
+    def stream_text(
+        self, index: int = 0, timeout: float | None = None
+    ) -> Generator[str, None, None]:
+        """The text of one choice, piece by piece. Raises as `result` does, and on a reset."""
+        cursor = following.TextCursor(index)
+        for event in self.stream(timeout=timeout):
+            yield from (delta.text for delta in cursor.deltas(event) if delta.text)
+        if cursor.went_wrong:
+            self.result()
+
+    def stream_to(self, streamer: Streamer, index: int = 0, timeout: float | None = None) -> Result:
+        """Write one choice's tokens to a streamer, which may end the job, and return the result."""
+        feeder, ending = Feeder(streamer, index), None
+        try:
+            with closing(self.stream(timeout=timeout)) as events:
+                for event in events:
+                    if ending := feeder.feed(event):
+                        self._client.run(operations.end(self.id, ending))
+                        break
+        finally:
+            streamer.end()
+        [result] = self._client.results([self])
+        return result if ending else following.usable(result)
+
+    def result(self, timeout: float | None = None) -> Result:
+        """Wait for the end. Raises JobFailed, JobCancelled or JobExpired if it came to that."""
+        [result] = self._client.results([self], timeout)
+        return following.usable(result)
+
+    def status(self) -> State:
+        return self._client.run(operations.status(self.id))
+
+    def info(self) -> JobInfo:
+        """The state, attempts, times and error, without the output."""
+        return self._client.run(operations.info(self.id))
+
+    def stop(self) -> State:
+        """End now and keep the output so far. Returns the state in which the job ended."""
+        return self._client.run(operations.end(self.id, State.STOPPED))
+
+    def cancel(self) -> State:
+        """End now and discard the output. Returns the state in which the job ended."""
+        return self._client.run(operations.end(self.id, State.CANCELLED))
+
+    def delete(self) -> None:
+        """Cancel if need be, and remove the request, events, result and idempotency key."""
+        self._client.run(operations.delete(self.id))
+
+    def retry(self) -> "Job":
+        """Submit a failed job's request as a new job. Asking twice gives the same new job."""
+        return Job(
+            self._client, self._client.run(operations.retry(self._client._make_row, self.id))
+        )

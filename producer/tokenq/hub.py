@@ -1,0 +1,147 @@
+"""One pub/sub connection for all the readers of a client.
+
+Pub/sub only makes delivery prompt. Whenever a message may have been missed, the hub pokes the
+reader, which then asks the log.
+"""
+
+import asyncio
+import os
+import threading
+from contextlib import suppress
+from functools import cache
+
+from redis import RedisError
+from redis.asyncio.connection import AbstractConnection
+
+from tokenq.mailbox import Mailbox
+from tokenq_schemas.address import Address
+
+_TICK = 5.0
+"""Seconds between checks of the connection, and between pokes of readers that hear nothing."""
+_RECONNECT_PAUSE = 0.2
+
+
+class Hub:
+    """Use it from one event loop. It is connected only while it has readers."""
+
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self._mailboxes: dict[str, set[Mailbox]] = {}
+        self._subscribed: set[str] = set()
+        self._changed: set[str] = set()
+        self._has_changes = asyncio.Event()
+        self._answered = False
+        self._task: asyncio.Task[None] | None = None
+
+    def add(self, mailbox: Mailbox) -> None:
+        self._mailboxes.setdefault(mailbox.channel, set()).add(mailbox)
+        if mailbox.channel in self._subscribed:
+            mailbox.poke()  # no confirmation will come to do it
+        self._note_change(mailbox.channel)
+        if self._task is None or self._task.done():
+            self._task = asyncio.get_running_loop().create_task(self._run())
+
+    def remove(self, mailbox: Mailbox) -> None:
+        mailboxes = self._mailboxes[mailbox.channel]
+        mailboxes.remove(mailbox)
+        if not mailboxes:
+            del self._mailboxes[mailbox.channel]
+            self._note_change(mailbox.channel)
+
+    async def close(self) -> None:
+        if self._task:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+
+    def _note_change(self, channel: str) -> None:
+        self._changed.add(channel)
+        self._has_changes.set()
+
+    def _everyone(self) -> list[Mailbox]:
+        return [mailbox for mailboxes in self._mailboxes.values() for mailbox in mailboxes]
+
+    async def _run(self) -> None:
+        pool = self._address.async_pool(socket_timeout=None)
+        while self._mailboxes:
+            connection = pool.make_connection()
+            try:
+                await self._serve(connection)
+            except* (RedisError, OSError):
+                for mailbox in self._everyone():
+                    mailbox.poke()
+                await asyncio.sleep(_RECONNECT_PAUSE)
+            finally:
+                self._subscribed.clear()
+                with suppress(RedisError):
+                    await connection.disconnect(nowait=True)
+
+    async def _serve(self, connection: AbstractConnection) -> None:
+        async with asyncio.timeout(_TICK):
+            await connection.connect()
+        self._changed = set(self._mailboxes)
+        self._has_changes.set()
+        async with asyncio.TaskGroup() as group:
+            receiver = group.create_task(self._receive(connection))
+            sender = group.create_task(self._send_changes(connection))
+            await self._watch(connection)
+            receiver.cancel()
+            sender.cancel()
+
+    async def _receive(self, connection: AbstractConnection) -> None:
+        while True:
+            reply = await connection.read_response()
+            self._answered = True
+            if reply[0] == "message":
+                for mailbox in self._mailboxes.get(reply[1], ()):
+                    mailbox.put(reply[2])
+            elif reply[0] == "subscribe":
+                for mailbox in self._mailboxes.get(reply[1], ()):
+                    mailbox.poke()
+
+    async def _send_changes(self, connection: AbstractConnection) -> None:
+        while await self._has_changes.wait():
+            self._has_changes.clear()
+            changed, self._changed = self._changed, set()
+            wanted = {channel for channel in changed if channel in self._mailboxes}
+            new, old = wanted - self._subscribed, (changed - wanted) & self._subscribed
+            self._subscribed |= new
+            self._subscribed -= old
+            if new:
+                await connection.send_command("SUBSCRIBE", *new)
+            if old:
+                await connection.send_command("UNSUBSCRIBE", *old)
+
+    async def _watch(self, connection: AbstractConnection) -> None:
+        """Returns when the readers are gone, and raises when Redis is."""
+        while self._mailboxes:
+            self._answered = False
+            await connection.send_command("PING")
+            await asyncio.sleep(_TICK)
+            if not self._answered:
+                raise TimeoutError
+            for mailbox in self._everyone():
+                if not mailbox.heard:
+                    mailbox.poke()
+                mailbox.heard = False
+
+
+_STARTING = threading.Lock()
+
+
+def background_loop() -> asyncio.AbstractEventLoop:
+    """The loop on which the hubs of this process's sync clients run."""
+    with _STARTING:
+        return _start_loop()
+
+
+@cache
+def _start_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="tokenq-hub", daemon=True).start()
+    return loop
+
+
+os.register_at_fork(after_in_child=_start_loop.cache_clear)
+os.register_at_fork(
+    before=_STARTING.acquire, after_in_parent=_STARTING.release, after_in_child=_STARTING.release
+)
