@@ -1,0 +1,201 @@
+"""An engine that needs no model. It steps all its sequences together, as vLLM does.
+
+Its output is a pure function of the prompt, which `expected_text` computes. Words in the prompt
+script its faults:
+
+    !fail:N    raises after N tokens          !invalid   is refused
+    !die:N     kills the engine after N       !hang:N    freezes the engine after N
+    !random    differs on every attempt
+
+Flags: --step SECONDS, --slots N, --cache TOKENS, --load SECONDS, --embed, --alias NAME.
+With --die-when FILE the engine dies once the file exists.
+"""
+
+import argparse
+import asyncio
+import heapq
+import itertools
+import random
+import re
+import zlib
+from pathlib import Path
+
+from tokenq_schemas.errors import InvalidRequest
+from tokenq_schemas.output import pack_vector
+from tokenq_schemas.requests import PRIORITIES
+from tokenq_worker.protocol import EngineDead, EngineInfo, PromptInfo, Step, can_continue
+
+DEFAULT_TOKENS = 16
+LOGPROB = -0.5
+_WORDS = [f" w{token}" for token in range(1000)]
+_WORDS[::50] = [f" é\n😀{token}" for token in range(0, 1000, 50)]
+
+
+def expected_ids(prompt, count=DEFAULT_TOKENS, index=0):
+    start = zlib.crc32(str(prompt).encode()) + index
+    return [(start + 7 * position) % 1000 for position in range(count)]
+
+
+def expected_text(prompt, count=DEFAULT_TOKENS, index=0):
+    """For a chat, the prompt is the content of its last message."""
+    return "".join(_WORDS[token] for token in expected_ids(prompt, count, index))
+
+
+def prompt_ids(prompt):
+    return list(prompt.encode()[::4]) if isinstance(prompt, str) else prompt
+
+
+def expected_vector(prompt):
+    return [float(token) for token in expected_ids(prompt, 8)]
+
+
+async def load(model, flags):
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--step", type=float, default=0.002)
+    parser.add_argument("--slots", type=int, default=256)
+    parser.add_argument("--cache", type=int, default=10**7)
+    parser.add_argument("--load", type=float, default=0)
+    parser.add_argument("--embed", action="store_true")
+    parser.add_argument("--alias", action="append", default=[])
+    parser.add_argument("--die-when", type=Path)
+    options = parser.parse_args(flags)
+    await asyncio.sleep(options.load)
+    return ScriptedEngine(options)
+
+
+class ScriptedEngine:
+    def __init__(self, options):
+        kind = "embed" if options.embed else "generate"
+        self.info = EngineInfo(kind, 10**6, options.slots, 8192, options.cache, (*options.alias,))
+        self._options = options
+        self._steps, self._dead, self._hung = 0, False, False
+        self._held = {}  # by each running request: (sequences, tokens)
+        self._slots_free, self._cache_free = options.slots, options.cache
+        self._waiting, self._order = [], itertools.count()
+        self._stepping = []
+        self._has_work = asyncio.Event()
+        self._clock = asyncio.create_task(self._run())
+
+    def steps(self):
+        return self._steps
+
+    def free_cache_tokens(self):
+        return self._cache_free
+
+    def alive(self):
+        doom = self._options.die_when
+        return not (self._dead or (doom and doom.exists()))
+
+    async def close(self):
+        self._clock.cancel()
+
+    async def _run(self):
+        while await self._has_work.wait():
+            await asyncio.sleep(self._options.step)
+            if self._hung:
+                return
+            self._steps += 1
+            self._schedule()
+            stepping, self._stepping = self._stepping, []
+            for future in stepping:
+                if not future.done():
+                    future.set_result(None)
+            if not (stepping or self._waiting):
+                self._has_work.clear()
+
+    def _schedule(self):
+        while self._waiting:
+            _, _, future, sequences, tokens = self._waiting[0]
+            if not future.done():
+                if self._held and (sequences > self._slots_free or tokens > self._cache_free):
+                    return
+                self._held[future] = sequences, tokens
+                self._slots_free -= sequences
+                self._cache_free -= tokens
+                future.set_result(None)
+            heapq.heappop(self._waiting)
+
+    async def generate(self, job_id, request, sent):
+        prompts = request.prompts or [request.messages[-1].get("content") or ""]
+        if "!invalid" in str(prompts[0]):
+            raise InvalidRequest("prompt: the script refuses it")
+        loop = asyncio.get_running_loop()
+        place, tokens = loop.create_future(), sum(len(prompt_ids(p)) for p in prompts)
+        rank = PRIORITIES.index(request.priority), next(self._order)
+        heapq.heappush(self._waiting, (*rank, place, request.sequences, tokens))
+        self._has_work.set()
+        try:
+            await place
+            script = _embed if self._options.embed else self._script
+            for step in script(request, prompts, sent):
+                if step is not None:
+                    yield step
+                    continue
+                self._stepping.append(future := loop.create_future())
+                self._has_work.set()
+                await future
+                if self._dead:
+                    raise EngineDead
+        finally:
+            sequences, tokens = self._held.pop(place, (0, 0))
+            self._slots_free += sequences
+            self._cache_free += tokens
+
+    def _script(self, request, prompts, sent):
+        """Yields steps, and None to wait for the engine's next one."""
+        count = DEFAULT_TOKENS if request.max_tokens is None else request.max_tokens
+        fault = re.search(r"!(fail|die|hang):(\d+)", str(prompts[0]))
+        fault_at = int(fault[2]) if fault else -1
+        resumes = can_continue(request)
+        choices = [
+            _choice(request, prompts, index, count, sent.get(index) if resumes else None)
+            for index in range(request.choices)
+            if not (index in sent and sent[index].finished)
+        ]
+        replayed = min((len(s.delta["token_ids"]) for s in sent.values()), default=0) * resumes
+        for position in range(max(count, 1) + request.echo):
+            if position > replayed:
+                yield None
+            if position == fault_at:
+                if fault[1] == "fail":
+                    raise RuntimeError(f"the script fails on {prompts[0]}")
+                self._dead, self._hung = fault[1] == "die", fault[1] == "hang"
+                yield None
+            for choice in choices:
+                yield next(choice)
+
+
+def _choice(request, prompts, index, count, sent):
+    prompt = prompts[index // request.n]
+    ids = expected_ids(prompt, count, index % request.n)
+    if "!random" in str(prompt):
+        kept = sent.delta["token_ids"] if sent else []
+        ids = kept + random.choices(range(1000), k=count - len(kept))
+    info = PromptInfo(index // request.n, prompt_ids(prompt), 0, str(prompt))
+    top = request.alternatives
+    scored = top is not None or "cumulative_logprob" in (request.outputs or ())
+    offset = 0
+    if request.echo:
+        yield Step(index, info.text, [], prompt=info, extras={"prompt_token_ids": info.token_ids})
+        info = None
+    if not ids:
+        yield Step(index, "", [], "length", prompt=info)
+    for position, token in enumerate(ids, 1):
+        step = Step(
+            index, _WORDS[token], [token], "length" if position == count else None, None, info
+        )
+        info = None
+        if scored:
+            step.cumulative_logprob = LOGPROB * position
+        if top is not None:
+            entry = {"id": token, "text": step.text, "logprob": LOGPROB, "rank": 1}
+            step.logprobs = [entry | {"offset": offset, "top": [entry] * top}]
+            offset += len(step.text)
+        yield step
+
+
+def _embed(request, prompts, sent):
+    for index, prompt in enumerate(prompts):
+        extras = {"embedding": pack_vector(expected_vector(prompt))}
+        info = PromptInfo(index, prompt_ids(prompt), 0)
+        yield Step(index, "", [], "stop", prompt=info, extras=extras)

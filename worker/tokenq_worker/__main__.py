@@ -1,0 +1,83 @@
+"""`tokenq worker`."""
+
+import os
+import signal
+import sys
+from typing import NoReturn
+
+from pydantic import ValidationError
+from pydantic_settings import CliSettingsSource, CliSuppress, CliUnknownArgs, SettingsError
+
+from tokenq_schemas.errors import TokenqError, describe
+from tokenq_worker import logs
+from tokenq_worker.settings import WorkerSettings
+
+_USAGE_ERROR = 2
+
+
+class _Arguments(WorkerSettings):
+    """Run jobs on one vLLM engine. Any other flag goes to the engine, as on `vllm serve`."""
+
+    pool: CliSuppress[str] = "threads"
+    engine_flags: CliUnknownArgs
+
+
+def main() -> NoReturn:
+    try:
+        code = _run(_parse(sys.argv[1:]))
+    except ValidationError as error:
+        _refuse(describe(error))
+    except (TokenqError, SettingsError) as error:
+        _refuse(str(error))
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(code)  # a load that was interrupted leaves threads that would never join
+
+
+def _parse(argv: list[str]) -> _Arguments:
+    source: CliSettingsSource[None] = CliSettingsSource(
+        _Arguments,
+        cli_prog_name="tokenq worker",
+        cli_parse_args=["--pool" if argument == "-P" else argument for argument in argv],
+        cli_kebab_case=True,
+        cli_hide_none_type=True,
+        cli_ignore_unknown_args=True,
+    )
+    arguments = _Arguments(_cli_settings_source=source)
+    if arguments.pool != "threads":
+        _refuse(
+            f"the {arguments.pool} pool cannot share one engine among jobs: leave out --pool, and"
+            " start more workers to use more GPUs"
+        )
+    return arguments
+
+
+def _run(arguments: _Arguments) -> int:
+    if not arguments.model:
+        _refuse("name the model to load, with --model or TOKENQ_MODEL")
+    logs.configure(arguments)
+
+    # Imported late, so that --help and mistakes are answered at once.
+    from tokenq_worker.celery_app import create_app
+    from tokenq_worker.service import Service
+    from tokenq_worker.service_thread import ServiceThread
+    from tokenq_worker.sidelines import SIDELINES
+
+    thread = ServiceThread(Service(arguments, arguments.model, arguments.engine_flags), SIDELINES)
+    # Celery's own handlers would stop its event loop, and with it Flower's view, while jobs drain.
+    for signum in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(signum, lambda *_: thread.call_soon(thread.service.ask_to_stop))
+    worker = create_app(thread).WorkController(
+        hostname=arguments.name, without_mingle=True, without_gossip=True
+    )
+    worker.start()
+    return thread.outcome.result() or int(worker.exitcode or 0) if thread.outcome.done() else 1
+
+
+def _refuse(message: str) -> NoReturn:
+    print(f"tokenq worker: {message}", file=sys.stderr)
+    sys.exit(_USAGE_ERROR)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,83 @@
+"""The Celery app: one task, the bootstep that holds the engine, and revoking."""
+
+from concurrent.futures import Future
+from typing import Any
+
+from celery import Celery, bootsteps
+from celery.exceptions import WorkerShutdown
+from celery.worker import control, state
+from kombu.utils.functional import maybe_list
+
+from tokenq_schemas.keys import TASK_NAME
+from tokenq_schemas.scripts import Call
+from tokenq_worker.broker import broker_config
+from tokenq_worker.service_thread import ServiceThread
+from tokenq_worker.transport import transport_for
+
+_MOST_THREADS = 8192
+"""Admission limits the jobs. The pool starts a thread only when a job needs one."""
+
+
+def create_app(thread: ServiceThread) -> Celery:
+    service = thread.service
+    app = Celery("tokenq")
+    app.conf.update(
+        broker_config(service.store.address),
+        broker_transport=transport_for(thread),
+        task_default_queue=service.store.keys.queue(service.model),
+        task_ignore_result=True,
+        worker_pool="threads",
+        worker_concurrency=_MOST_THREADS,
+        worker_prefetch_multiplier=0,
+        worker_enable_prefetch_count_reduction=False,
+        worker_cancel_long_running_tasks_on_connection_loss=True,  # spares early-acked ones: all
+        worker_disable_rate_limits=True,
+        worker_send_task_events=True,
+    )
+    app.set_default()
+
+    def run(task: Any, fence: str) -> None:
+        thread.wait_for_job(task.request.id, fence)
+
+    # The scripts that change a job's state send its task events.
+    app.task(run, name=TASK_NAME, bind=True, send_events=False)
+    app.steps["worker"].add(_engine_step(thread))
+    _revoke_durably(thread)
+    return app
+
+
+def _engine_step(thread: ServiceThread) -> type:
+    class Engine(bootsteps.StartStopStep):  # type: ignore[misc]
+        """Starts before the consumer, and stops before the pool."""
+
+        requires = ("celery.worker.components:Pool",)
+
+        def start(self, worker: Any) -> None:
+            thread.outcome.add_done_callback(_stop_celery)
+            thread.start()
+            if thread.outcome.done():
+                raise WorkerShutdown(thread.outcome.result())
+
+        def stop(self, worker: Any) -> None:
+            thread.call_soon(thread.service.ask_to_stop)
+            thread.outcome.result()
+
+        terminate = stop
+
+    return Engine
+
+
+def _stop_celery(outcome: Future[int]) -> None:
+    state.should_stop = outcome.result()
+
+
+def _revoke_durably(thread: ServiceThread) -> None:
+    """Make Celery's revoke and Flower's Terminate cancel the job in Redis, wherever it is."""
+
+    def revoke(_: Any, task_id: str | list[str], **options: Any) -> Any:
+        ids = [str(one) for one in maybe_list(task_id) or []]
+        thread.submit(thread.service.store.run(Call("end", "cancelled", *ids))).result()
+        return control.ok(f"cancelled {len(ids)} jobs, unless they had ended")
+
+    for name in ("revoke", "terminate"):
+        control.control_command(name=name, variadic="task_id")(revoke)

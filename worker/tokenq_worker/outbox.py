@@ -1,0 +1,91 @@
+"""What one job has produced, on its way to Redis."""
+
+import threading
+from collections.abc import Callable
+
+from pydantic_core import from_json, to_json
+
+from tokenq_schemas.folding import Fields, fold
+from tokenq_schemas.records import Progress
+from tokenq_worker.claims import Claim
+
+
+class Outbox:
+    """Deltas wait here and merge until the relay collects them, which numbers them as events.
+
+    Events are kept until the job ends: they make its result, and repair a Redis that lost some.
+    """
+
+    def __init__(self, claim: Claim, notify: Callable[["Outbox"], None]) -> None:
+        self.key = claim.job_id, claim.fence
+        self.earlier: list[Fields] = from_json(claim.earlier_events or "[]")
+        self.progress = Progress.decode(claim.progress)
+        self.streaming = True
+        self.settled = threading.Event()
+        """Set when Redis has the ending, or the job turned out to be someone else's."""
+        self.ending: tuple[str, str | bytes] | None = None
+        self.pending: list[Fields] = []
+        self._notify = notify
+        self._first_seq = claim.seq + 1
+        self._events: list[bytes] = []
+        self._collected = 0
+        self._progress_changed = False
+        self._line = f"{claim.job_id} {claim.fence} %d %b".encode()
+        self._event = b'{"job_id":%b,"seq":%%d,"type":"%%b",%%b' % to_json(claim.job_id)
+
+    def add(self, delta: Fields) -> None:
+        self.pending.append(delta)
+        if self.streaming:
+            self._notify(self)
+
+    def reset(self, index: int) -> None:
+        self.seal()
+        self._append(b"reset", {"index": index})
+
+    def note_progress(self) -> None:
+        self._progress_changed = True
+        self._notify(self)
+
+    def complete(self) -> None:
+        self.seal()
+        events = from_json(b"[%b]" % b",".join(self._events))
+        self._end("completed", to_json(fold(self.earlier + events)))
+
+    def fail(self, code: str, message: str) -> None:
+        text = message[:2000].encode(errors="replace").decode()
+        self._end("failed", to_json({"code": code, "message": text}))
+
+    def hand_back(self, reason: str) -> None:
+        self._end("hand_back", reason)
+
+    def seal(self) -> None:
+        """Turn the pending deltas into events, so that later ones do not merge with them."""
+        pending, self.pending = self.pending, []
+        for delta in pending if len(pending) == 1 else fold(pending):
+            self._append(b"delta", delta)
+
+    def collect(self, lines: list[bytes], notes: list[str | bytes | int]) -> None:
+        """Add what is new to the arguments of write.lua."""
+        self.seal()
+        for position in range(self._collected, len(self._events)):
+            lines.append(self._line % (self._first_seq + position, self._events[position]))
+        self._collected = len(self._events)
+        if self._progress_changed or self.ending:
+            progress = to_json(self.progress) if self._progress_changed else ""
+            last_seq = self._first_seq + self._collected - 1
+            notes += (*self.key, last_seq, progress, *(self.ending or ("", "")))
+            self._progress_changed = False
+
+    def rewind(self, log_length: int) -> None:
+        """Send again all that follows the events which Redis still has."""
+        self._collected = max(log_length + 1 - self._first_seq, 0)
+        self.note_progress()
+
+    def _append(self, kind: bytes, fields: Fields) -> None:
+        seq = self._first_seq + len(self._events)
+        self._events.append(self._event % (seq, kind, to_json(fields, inf_nan_mode="null")[1:]))
+
+    def _end(self, how: str, detail: str | bytes) -> None:
+        if self.ending is None:
+            self.ending = how, detail
+            self._notify(self)

@@ -1,0 +1,61 @@
+"""Makes room for an interactive job by handing back less urgent ones, with their tokens kept."""
+
+import asyncio
+from collections.abc import Iterable
+
+from tokenq_worker.admission import Admission
+from tokenq_worker.job import Job
+from tokenq_worker.protocol import Engine
+
+_PATIENCE = 0.02
+"""Lets the job reach the engine's own queue first, so that the freed place goes to it. A fast
+engine also frees one by itself in this time."""
+_ROUNDS = 4
+_SPARE_TOKENS = 128  # a cache block for the output to begin in
+
+
+async def make_room(job: Job, admission: Admission, engine: Engine) -> None:
+    """Sizes are estimates, so look again after each round until the job has started."""
+    steps_for_prompt = job.claim.tokens // engine.info.step_tokens + 2
+    await asyncio.sleep(_PATIENCE)
+    for _ in range(_ROUNDS):
+        if job.started or job.task.done():
+            return
+        slots = min(job.claim.sequences, admission.sequences - engine.info.slots)
+        tokens = 0
+        if engine.info.cache_tokens:
+            tokens = job.claim.tokens + _SPARE_TOKENS - engine.free_cache_tokens()
+        for victim in _victims(admission.jobs, slots, tokens):
+            victim.hand_back("preempted")
+        next_look = engine.steps() + steps_for_prompt
+        while engine.steps() < next_look and not (job.started or job.task.done()):
+            await asyncio.sleep(_PATIENCE)
+
+
+def _victims(jobs: Iterable[Job], slots: int, tokens: int) -> list[Job]:
+    if slots <= 0 and tokens <= 0:
+        return []
+    # A normal job gives way only if its readers cannot notice.
+    candidates = [
+        job
+        for job in jobs
+        if job.outbox.ending is None
+        and (job.claim.priority == "batch" or (job.claim.priority == "normal" and job.continuable))
+    ]
+    # One that has not started may hold nothing yet. Of the others, the smallest loses least.
+    candidates.sort(
+        key=lambda job: (
+            not job.started,
+            job.claim.priority != "batch",
+            not job.continuable,
+            job.own_tokens if tokens <= 0 else -job.own_tokens,
+        )
+    )
+    chosen = []
+    for job in candidates:
+        if slots <= 0 and tokens <= 0:
+            break
+        chosen.append(job)
+        slots -= job.claim.sequences
+        tokens -= job.own_tokens or job.claim.tokens
+    return chosen

@@ -1,0 +1,118 @@
+"""Turns the engine's steps for one job into its deltas."""
+
+from tokenq_schemas.folding import Fields, fold
+from tokenq_schemas.requests import GenerationRequest, Request
+from tokenq_worker.formatters.formatting import Formatting, NewFormatting
+from tokenq_worker.outbox import Outbox
+from tokenq_worker.protocol import PromptInfo, Sent, Step
+from tokenq_worker.seam import Diverged, Seam, has_content
+
+
+class Publisher:
+    def __init__(
+        self, request: Request, outbox: Outbox, new_formatting: NewFormatting | None
+    ) -> None:
+        self.sent = {
+            delta["index"]: Sent(delta, str(delta["index"]) in outbox.progress.finishes)
+            for delta in fold(outbox.earlier)
+        }
+        """What earlier attempts published."""
+        self._outbox = outbox
+        self._outputs = set(request.outputs or () if isinstance(request, GenerationRequest) else ())
+        self._seam = Seam(self.sent) if self.sent else None
+        self._steps_in_doubt: list[Step] = []
+        self._published = set(self.sent)
+        self._prompts: dict[int, PromptInfo] = {}
+        self._new_formatting = new_formatting
+        self._formatting: Formatting | None = None
+
+    def add(self, step: Step) -> None:
+        if step.prompt:
+            self._note_prompt(step.index, step.prompt)
+        if self._seam is None:
+            self._publish(step, _delta_of(step))
+            return
+        if not self._seam.passed:
+            self._steps_in_doubt.append(step)
+        try:
+            delta = self._seam.trim(_delta_of(step), last=step.finish_reason is not None)
+        except Diverged:
+            self._start_over()
+        else:
+            self._publish(step, delta)
+
+    def _start_over(self) -> None:
+        """Take back what was published, and publish this attempt from its start."""
+        progress = self._outbox.progress
+        # The engine may leave out choices that an earlier attempt finished. They stand.
+        standing = {index: choice for index, choice in self.sent.items() if choice.finished}
+        for index in sorted(self._published):
+            self._outbox.reset(index)
+            if index not in standing:
+                progress.finishes.pop(str(index), None)
+        formatted = self._begin_formatting(standing)
+        for index, choice in standing.items():
+            self._outbox.add(choice.delta | formatted.get(index, {}))
+        self._seam = None
+        for step in self._steps_in_doubt:
+            if step.index not in standing:
+                self.add(step)
+        self._steps_in_doubt.clear()
+        self._outbox.note_progress()
+
+    def _publish(self, step: Step, delta: Fields | None) -> None:
+        if delta is None or not (step.token_ids or step.finish_reason or has_content(delta)):
+            return
+        self._published.add(step.index)
+        if self._outputs:
+            self._add_outputs(step, delta)
+        if self._formatting:
+            finish = (step.finish_reason, step.stop_reason) if step.finish_reason else None
+            delta["formatted"] = self._formatting.feed(delta, finish)
+        self._outbox.add(delta)
+        if step.finish_reason:
+            progress = self._outbox.progress
+            progress.finishes[str(step.index)] = step.finish_reason, step.stop_reason
+            progress.discarded_tokens += step.discarded_tokens
+            self._outbox.note_progress()
+        elif step.extras and "prompt_token_ids" in delta:
+            self._outbox.seal()  # an echoed prompt is a delta of its own
+
+    def _note_prompt(self, index: int, prompt: PromptInfo) -> None:
+        self._prompts[index] = prompt
+        if self._formatting is None:
+            self._begin_formatting(self.sent)
+        counts = len(prompt.token_ids), prompt.cached_tokens
+        if self._outbox.progress.prompts.setdefault(str(prompt.index), counts) is counts:
+            self._outbox.note_progress()
+
+    def _begin_formatting(self, sent: dict[int, Sent]) -> dict[int, Fields]:
+        """Show a new formatter what was sent, and return what it makes of each choice."""
+        if self._new_formatting is None:
+            return {}
+        prompt = next(iter(self._prompts.values()))
+        self._formatting = formatting = self._new_formatting(prompt)
+        finishes = self._outbox.progress.finishes
+        return {
+            index: {"formatted": formatting.feed(choice.delta, finishes.get(str(index)))}
+            for index, choice in sent.items()
+        }
+
+    def _add_outputs(self, step: Step, delta: Fields) -> None:
+        values = {
+            "finish_reason": step.finish_reason,
+            "cumulative_logprob": step.cumulative_logprob or 0.0,
+            "logprobs": delta.get("logprobs", []),
+            "num_input_tokens": len(self._prompts[step.index].token_ids),
+            "num_output_tokens": len(delta["token_ids"]),
+        }
+        delta.update({name: value for name, value in values.items() if name in self._outputs})
+
+
+def _delta_of(step: Step) -> Fields:
+    delta: Fields = {"index": step.index, "text": step.text, "token_ids": step.token_ids}
+    if step.logprobs is not None:
+        delta["logprobs"] = step.logprobs
+    if step.extras:
+        delta.update(step.extras)
+    return delta

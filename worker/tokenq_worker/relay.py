@@ -1,0 +1,58 @@
+"""Writes what all jobs produced since the last write, in one script call.
+
+There is no timer: while a write is under way, or Redis is away, deltas merge in their outboxes.
+"""
+
+import asyncio
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tokenq_schemas.errors import TokenqError
+from tokenq_schemas.scripts import Call
+from tokenq_schemas.store import AsyncStore
+from tokenq_worker.logs import log
+from tokenq_worker.outbox import Outbox
+
+
+class Relay:
+    def __init__(self, store: AsyncStore, release: Callable[[tuple[str, str]], None]) -> None:
+        """`release` gets the id and fence of each job that this worker is done with."""
+        self._store = store
+        self._release = release
+        self._ready: dict[Outbox, None] = {}  # ordered, so that jobs end in the order they did
+        self._has_work = asyncio.Event()
+
+    def notify(self, outbox: Outbox) -> None:
+        if not self._ready:
+            self._has_work.set()
+        self._ready[outbox] = None
+
+    async def run(self) -> None:
+        while await self._has_work.wait():
+            self._has_work.clear()
+            outboxes, self._ready = self._ready, {}
+            lines: list[bytes] = []
+            notes: list[str | bytes | int] = []
+            for outbox in outboxes:
+                outbox.collect(lines, notes)
+            over = {outbox.key for outbox in outboxes if outbox.ending} if notes else set()
+            refusals = await self._write(Call("write", b"\n".join(lines), *notes))
+            by_key = {outbox.key: outbox for outbox in outboxes} if refusals else {}
+            for job_id, fence, word, log_length in refusals:
+                if word == "behind":
+                    log.warning("Redis lost events; sending them again", job_id=job_id)
+                    by_key[job_id, fence].rewind(log_length)
+                    over.discard((job_id, fence))
+                else:
+                    over.add((job_id, fence))
+            for key in over:
+                self._release(key)
+
+    async def _write(self, call: Call) -> Any:
+        while True:
+            try:
+                return await self._store.run(call, patience=math.inf)
+            except TokenqError as error:
+                log.error("cannot write to Redis; trying again", reason=str(error))
+                await asyncio.sleep(1)

@@ -1,0 +1,141 @@
+"""The life of a worker's asyncio side: load the engine, serve, drain, leave."""
+
+import asyncio
+import pkgutil
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from tokenq_schemas.errors import TokenqError
+from tokenq_schemas.fleet import Phase
+from tokenq_schemas.requests import parse_request
+from tokenq_schemas.store import AsyncStore
+from tokenq_worker import watchdog
+from tokenq_worker.admission import Admission
+from tokenq_worker.formatters.registry import Formatters
+from tokenq_worker.heartbeat import Heartbeat
+from tokenq_worker.intake import Intake
+from tokenq_worker.logs import log
+from tokenq_worker.protocol import Engine, EngineLoader
+from tokenq_worker.roster import Roster
+from tokenq_worker.runner import Runner, Tally
+from tokenq_worker.settings import WorkerSettings
+
+_HAND_BACK_SECONDS = 5
+"""After this, with Redis away, leases bring the jobs back instead."""
+
+Sideline = Callable[["Service"], Awaitable[None]]
+"""Work that runs beside the jobs for as long as the worker lives, loading included."""
+
+
+class Service:
+    def __init__(self, settings: WorkerSettings, model: str, engine_flags: Sequence[str]) -> None:
+        self.settings = settings
+        self.model = model
+        self.phase: Phase = "loading"
+        self.store = AsyncStore(
+            settings,
+            lease=settings.lease,
+            max_crashes=settings.max_crashes,
+            suspect_crashes=settings.suspect_crashes,
+        )
+        self.tally = Tally()
+        self.roster = Roster(self.store)
+        self.intake = Intake(self.store, self.roster, model, settings.name)
+        self._engine_flags = engine_flags
+        self._formatters = Formatters(settings, model)
+        self._heartbeat = Heartbeat(
+            self.store, settings, model, self.roster, self.tally, lambda: self.phase
+        )
+        self._stop_asked = asyncio.Event()
+        self._hurry = asyncio.Event()
+
+    def ask_to_stop(self) -> None:
+        """Drain and leave. Asking again skips the grace period."""
+        (self._hurry if self._stop_asked.is_set() else self._stop_asked).set()
+
+    async def run(self, sidelines: Sequence[Sideline], on_ready: Callable[[], None]) -> bool:
+        """Returns whether the engine was sound to the end."""
+        await self._heartbeat.beat(patience=None)
+        upkeep = [self._heartbeat.run(), self.roster.relay.run(), self.intake.send_nudges()]
+        try:
+            await _first(self._live(on_ready), *upkeep, *map(self._keep_up, sidelines))
+        finally:
+            with suppress(TokenqError):
+                await self._heartbeat.leave()
+        return self.phase not in ("dead", "hung")
+
+    async def _keep_up(self, sideline: Sideline) -> None:
+        await sideline(self)
+        await asyncio.Event().wait()  # one with nothing to do does not end the worker
+
+    async def _live(self, on_ready: Callable[[], None]) -> None:
+        loading = asyncio.ensure_future(self._load())
+        await _first(loading, self._stop_asked.wait())
+        if loading.cancelled():
+            return
+        engine = loading.result()
+        try:
+            await self._serve(engine, on_ready)
+        finally:
+            await engine.close()
+
+    async def _load(self) -> Engine:
+        log.info("loading", model=self.model, worker=self.settings.name)
+        began = time.monotonic()
+        load: EngineLoader = await asyncio.to_thread(pkgutil.resolve_name, self.settings.engine)
+        for request in ({"prompt": "."}, {"input": "."}):
+            parse_request(request)  # builds the validators, which the first job should not wait for
+        engine = await load(self.model, self._engine_flags)
+        seconds = round(time.monotonic() - began, 1)
+        log.info("ready", model=self.model, slots=engine.info.slots, seconds=seconds)
+        return engine
+
+    async def _serve(self, engine: Engine, on_ready: Callable[[], None]) -> None:
+        admission = Admission(engine.info, self.settings, self.intake.review)
+        runner = Runner(
+            engine, admission, self._formatters, self.settings, self.tally, self._engine_failed
+        )
+        self._heartbeat.info, self.phase = engine.info, "ready"
+        self.intake.open(runner)
+        with suppress(TokenqError):
+            await self._heartbeat.beat()
+        on_ready()
+        await _first(self._watch(runner), self._drain_when_asked())
+        await self.intake.close()
+        self.roster.hand_back_all(engine_died=self.phase in ("dead", "hung"))
+        await _first(self.roster.empty.wait(), asyncio.sleep(_HAND_BACK_SECONDS))
+
+    async def _watch(self, runner: Runner) -> None:
+        self._engine_failed(await watchdog.until_failure(runner))
+
+    def _engine_failed(self, how: Phase = "dead") -> None:
+        if self.phase not in ("dead", "hung"):
+            log.error(f"the engine is {how}; handing its jobs back", jobs=len(self.roster.jobs))
+            self.phase = how
+            self.intake.shut()
+            self._stop_asked.set()
+            self._hurry.set()
+
+    async def _drain_when_asked(self) -> None:
+        await self._stop_asked.wait()
+        if self.phase == "ready":
+            self.phase = "draining"
+            log.info("draining", jobs=len(self.roster.jobs), grace=self.settings.grace)
+        await self.intake.close()
+        grace = asyncio.sleep(self.settings.grace)
+        await _first(self.roster.empty.wait(), self._hurry.wait(), grace)
+
+
+async def _first(*work: Awaitable[Any]) -> None:
+    """Wait for one to end, cancel the others, and raise what it raised."""
+    tasks = [asyncio.ensure_future(item) for item in work]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+    for task in done:
+        task.result()

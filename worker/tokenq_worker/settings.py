@@ -1,0 +1,54 @@
+"""The worker's settings. Each is a flag of `tokenq worker` and a `TOKENQ_*` variable."""
+
+import os
+import socket
+from typing import Literal
+
+from pydantic import Field, SecretStr
+
+from tokenq_schemas.settings import Settings
+
+
+class WorkerSettings(Settings):
+    """Run jobs on one vLLM engine. Any other flag goes to the engine, as on `vllm serve`."""
+
+    name: str = Field(default_factory=lambda: f"tokenq-{os.getpid()}@{socket.gethostname()}")
+    """The worker's name in Flower and `tokenq status`. It must be unique."""
+    lease: float = Field(default=10, ge=0.5, le=3600)
+    """Seconds after which the jobs of a silent worker move to another."""
+    grace: float = Field(default=20, ge=0)
+    """Seconds that running jobs get to finish after SIGTERM, before they are handed back."""
+    hang_timeout: float = Field(default=120, gt=0)
+    """Seconds without an engine step, while there are jobs, after which the engine is hung."""
+    max_crashes: int = Field(default=5, ge=3)
+    """Crashes under one job that fail it. It has the engine to itself for the last two."""
+    formatters: list[str] = Field(default_factory=list)
+    """Modules to import for their output formatters."""
+    default_formatters: dict[str, str] = Field(default_factory=dict)
+    """A model or adapter name to the formatter for its jobs that name none."""
+    webhooks: dict[str, str] = Field(default_factory=dict, repr=False)
+    """A name that jobs may give as `webhook` to the URL that is then notified."""
+    webhook_secret: SecretStr | None = None
+    """The key that signs webhooks: `whsec_` and base64."""
+    probe_port: int | None = Field(default=None, ge=1, le=65535)
+    """Serve /livez, /readyz and /metrics on this port."""
+    probe_host: str = "127.0.0.1"
+    """The address for the probes. Beyond loopback, /metrics needs `metrics_token`."""
+    metrics_token: SecretStr | None = None
+    """The bearer token that /metrics asks for."""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """The least level that is logged."""
+    log_format: Literal["auto", "json", "text"] = "auto"
+    """`auto` is text on a terminal and JSON lines elsewhere."""
+    engine: str = "tokenq_worker.engine:load"
+    """The function that loads the engine; tests and benchmarks name a scripted one."""
+
+    @property
+    def tick(self) -> float:
+        """Seconds between heartbeats, sweeps and checkpoints."""
+        return min(self.lease / 10, 1)
+
+    @property
+    def suspect_crashes(self) -> int:
+        """Crashes after which a job runs in smaller company."""
+        return min(2, self.max_crashes - 2)
