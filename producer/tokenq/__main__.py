@@ -1,0 +1,5 @@
+"""`python -m tokenq`."""
+
+from tokenq.cli import main
+
+main()

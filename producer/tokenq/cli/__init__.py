@@ -1,0 +1,74 @@
+"""The `tokenq` command. Only the module of the command that was asked for is imported."""
+
+import os
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+from tokenq.cli.exits import Exit, explain
+from tokenq.cli.programs import PROGRAMS, become, require
+
+# Name: the module in this package that has a function of that name, and the line in `--help`.
+_COMMANDS = {
+    "dev": ("dev", "Run Redis, a worker, Flower and the gateway until Ctrl-C."),
+    "worker": ("", "Run jobs on one vLLM engine."),
+    "gateway": ("gateway", "Serve the OpenAI API and tokenq's own over HTTP."),
+    "flower": ("", "Show jobs, queues and workers in a browser."),
+    "submit": ("submit", "Queue a completion, a chat or texts to embed."),
+    "stream": ("jobs", "Print a job's output as it is generated."),
+    "result": ("jobs", "Wait for jobs to end and print their output."),
+    "status": ("status", "Show jobs, or the models, queues and workers."),
+    "stop": ("jobs", "End jobs now and keep their output."),
+    "cancel": ("jobs", "End jobs now and discard their output."),
+    "delete": ("jobs", "Remove all that Redis holds of jobs."),
+    "failed": ("status", "List the failed jobs that have not been retried."),
+    "retry": ("jobs", "Submit failed jobs again."),
+    "batch": ("batch", "Run a file of requests and write a file of results."),
+    "register": ("models", "Accept jobs for a model before its first worker starts."),
+    "forget": ("models", "Stop accepting jobs for a model."),
+}
+
+
+def main() -> NoReturn:
+    try:
+        code = _run(sys.argv[1:])
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        code = Exit.INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
+        code = Exit.CLOSED_PIPE
+    except Exception as error:
+        code, message = explain(error)
+        print(f"tokenq: {message}", file=sys.stderr)
+    sys.exit(code)
+
+
+def _run(argv: list[str]) -> int:
+    argv = argv or ["--help"]
+    if argv[0] in PROGRAMS:
+        become(argv[0], argv[1:])
+    if argv[0] == "gateway":
+        require("gateway")
+
+    import typer
+
+    app = typer.Typer(
+        help="Queue LLM jobs in Redis, run them on vLLM and stream their tokens.",
+        add_completion=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    for name, (module, summary) in _COMMANDS.items():
+        function = getattr(import_module(f"tokenq.cli.{module}"), name) if name == argv[0] else None
+        app.command(
+            name, short_help=summary, context_settings={"ignore_unknown_options": name == "dev"}
+        )(function or (lambda: None))
+    group = typer.main.get_command(app)
+    try:
+        # Not `app()`, which would give a closed pipe the exit code of a failed job.
+        with group.make_context("tokenq", argv) as context:
+            group.invoke(context)
+    except typer.Exit as stop:
+        return stop.exit_code
+    return Exit.OK
