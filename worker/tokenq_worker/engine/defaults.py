@@ -49,7 +49,12 @@ def default_environment() -> dict[str, str]:
         "VLLM_LOGGING_LEVEL": "ERROR",
         "TRANSFORMERS_VERBOSITY": "error",
         "HF_HUB_VERBOSITY": "error",
+        "TORCH_CPP_LOG_LEVEL": "ERROR",
+        "TORCH_LOGS": "-torch.utils.cpp_extension",
+        "PYTHONWARNINGS": "ignore",
     }
+    if not os.isatty(2):
+        defaults["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
     cores = _cores()
     if _cpu_build() and cores <= _FEW_CORES and "VLLM_CPU_OMP_THREADS_BIND" not in os.environ:
         # vLLM would pin every engine on the machine to the same cores, and run the model in a
@@ -57,7 +62,7 @@ def default_environment() -> dict[str, str]:
         defaults |= {
             "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
             "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-            "OMP_NUM_THREADS": str(max(1, cores - 1)),
+            "OMP_NUM_THREADS": str(cores if cores <= _FEW_CORES // 2 else cores - 1),
         }
     return {name: value for name, value in defaults.items() if name not in os.environ}
 

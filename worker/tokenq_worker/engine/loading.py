@@ -21,18 +21,24 @@ T = TypeVar("T")
 async def load(model: str, flags: Sequence[str]) -> Engine:
     """Start `model` with `flags` as on the command line of `vllm serve`, and warm it up."""
     os.environ.update(default_environment())
-    os.environ.setdefault("VLLM_LOGGING_CONFIG_PATH", str(logs.CONFIG))
+    logs.install()
     reaper = Reaper()
     errors = reaper.scratch / logs.LOADING
     errors.touch()
+    starting = _in_daemon_thread(lambda: _start(model, flags, reaper))
     try:
-        engine = await _in_daemon_thread(lambda: _start(model, flags, reaper))
+        engine = await asyncio.wrap_future(starting)
         await engine.warm_up()
-    except BaseException as error:
+    except asyncio.CancelledError:
+        # The thread cannot be stopped, and may yet start a process, so the reaper has to stay.
+        reaper.kill()
+        starting.add_done_callback(lambda _: _in_daemon_thread(reaper.reap))
+        raise
+    except Exception as error:
         # What went wrong in a child reaches this process only as "initialization failed".
         cause = next(iter(errors.read_text().splitlines()), logs.one_line(error))
         await asyncio.to_thread(reaper.reap)
-        if isinstance(error, BadEngineFlags | asyncio.CancelledError):
+        if isinstance(error, BadEngineFlags):
             raise
         raise BadEngineFlags(f"vLLM cannot start {model}: {cause}") from error
     errors.unlink()
@@ -50,8 +56,8 @@ def _start(model: str, flags: Sequence[str], reaper: Reaper) -> "VllmEngine":
         return VllmEngine(Backend(parse_flags(model, flags)), reaper)
 
 
-async def _in_daemon_thread(work: Callable[[], T]) -> T:
-    """Like `asyncio.to_thread`, but a process that is told to exit does not wait for it."""
+def _in_daemon_thread(work: Callable[[], T]) -> Future[T]:
+    """Not in a pool, whose threads a process that is told to exit would wait for."""
     outcome: Future[T] = Future()
     outcome.set_running_or_notify_cancel()
 
@@ -64,4 +70,4 @@ async def _in_daemon_thread(work: Callable[[], T]) -> T:
             outcome.set_exception(BadEngineFlags("vLLM exited instead of starting"))
 
     threading.Thread(target=run, name="tokenq-load", daemon=True).start()
-    return await asyncio.wrap_future(outcome)
+    return outcome

@@ -16,15 +16,21 @@ from pathlib import Path
 
 from tokenq_worker.engine.reaper import MARK
 
-CONFIG = Path(__file__).with_name("logging.json")
 LOADING = "loading"
 """A file in the scratch folder that exists until the engine has loaded, and collects its errors."""
+
+
+def install() -> None:
+    os.environ.setdefault("VLLM_LOGGING_CONFIG_PATH", str(Path(__file__).with_name("logging.json")))
+    # vLLM reads that file only after its imports, which already log.
+    logger = logging.getLogger("vllm")
+    logger.handlers, logger.propagate = [DiscreetHandler()], False
 
 
 class DiscreetHandler(logging.Handler):
     def __init__(self) -> None:
         super().__init__(os.environ.get("VLLM_LOGGING_LEVEL", "ERROR").upper())
-        if MARK in os.environ and multiprocessing.current_process().name != "MainProcess":
+        if MARK in os.environ and _in_child():
             sys.stderr = _Muted()
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -38,8 +44,11 @@ class DiscreetHandler(logging.Handler):
             else:
                 # A message with no arguments may have been put together beforehand.
                 text = f"{record.msg if record.args else ''}{_without_messages(error)}"
-            place = f"{record.name}:{record.lineno}"
-            print(record.levelname, place, text, file=sys.__stderr__, flush=True)
+            text = f"{record.name}:{record.lineno} {text}"
+            if logging.root.handlers and not _in_child():  # the worker's own log
+                logging.getLogger("tokenq.vllm").log(record.levelno, "%s", text)
+            else:
+                print(record.levelname, text, file=sys.__stderr__, flush=True)
 
 
 class _Muted(io.TextIOBase):
@@ -54,6 +63,10 @@ class _Muted(io.TextIOBase):
 
 def one_line(error: BaseException) -> str:
     return " ".join(str(error).split())[:500] or type(error).__name__
+
+
+def _in_child() -> bool:
+    return multiprocessing.current_process().name != "MainProcess"
 
 
 def _loading_file() -> Path | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from vllm.parser import Parser
 from vllm.v1.engine import EngineCoreRequest
 
-from tokenq_schemas.folding import Fields
+from tokenq_schemas.folding import Fields, fold
 from tokenq_worker.engine.backend import Backend
 from tokenq_worker.engine.rendering import Chat
 from tokenq_worker.protocol import Step
@@ -36,12 +36,13 @@ class MessageParser:
                 self._called = True
                 piece = call.model_dump(exclude_none=True) | {"type": "function"}
                 piece.setdefault("function", {}).setdefault("arguments", "")
-                self._calls.append(piece)
+                self._calls.append({"index": 0, "tool_calls": [piece]})
 
     def drain_into(self, step: Step) -> None:
         """Put in the step what was fed since the last one."""
         step.text = "".join(self._content)
-        found = {"reasoning": "".join(self._reasoning), "tool_calls": self._calls}
+        calls = fold(self._calls)[0]["tool_calls"] if self._calls else None  # one piece for each
+        found = {"reasoning": "".join(self._reasoning), "tool_calls": calls}
         step.extras = {name: value for name, value in found.items() if value} or None
         self._content, self._reasoning, self._calls = [], [], []
         # As in OpenAI's API, a call that the request named ends with "stop".

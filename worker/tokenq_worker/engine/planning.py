@@ -1,20 +1,23 @@
 """Works out what to ask of the engine for a job. Nothing here touches the engine core."""
 
+import json
 from collections.abc import Callable
 from copy import copy, deepcopy
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import Any
 
 from vllm import PoolingParams, SamplingParams
 from vllm.entrypoints.openai.completion.protocol import CompletionRequest
 from vllm.entrypoints.serve.utils.api_utils import get_max_tokens
-from vllm.sampling_params import RequestOutputKind
+from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.v1.engine import EngineCoreRequest
 
 from tokenq_schemas.errors import InvalidRequest
 from tokenq_schemas.requests import PRIORITIES, EmbeddingRequest, GenerationRequest, Request
 from tokenq_worker.engine import refusals
 from tokenq_worker.engine.backend import Backend
+from tokenq_worker.engine.grammars import check_grammar
 from tokenq_worker.engine.parsing import MessageParser, parser_factory
 from tokenq_worker.engine.rendering import Rendered, render_chat, render_prompts
 from tokenq_worker.protocol import PromptInfo
@@ -101,8 +104,11 @@ async def _plan_generation(backend: Backend, job_id: str, request: GenerationReq
         params = _sampling_params(backend, request, asked)
     stop, params.stop = [*params.stop, *_stop_strings(request)], []
 
+    if params.structured_outputs:
+        field = refusals.grammar_field(request)
+        _prepare_grammar(field, params.structured_outputs)
     # Checking a grammar is costly, so vLLM sees only the first prompt. The others differ in length.
-    with refusals.blaming(refusals.grammar_field(request) if params.structured_outputs else field):
+    with refusals.blaming(field):
         first = _core_request(backend, job_id, request, prompts[0], params)
     refusals.check_sampling(backend, first.sampling_params)
     new_parser = parser_factory(backend, asked, first) if request.messages else None
@@ -154,6 +160,13 @@ def _sampling_params(backend: Backend, request: GenerationRequest, asked: Any) -
     return params
 
 
+def _prepare_grammar(field: str, grammar: StructuredOutputsParams) -> None:
+    if isinstance(grammar.json, dict):  # on its way to the engine, a dict holds no large integers
+        grammar.json = json.dumps(grammar.json)
+    written = grammar.json or grammar.structural_tag
+    check_grammar(field, json.loads(written) if written else {"pattern": grammar.regex})
+
+
 def echoed_alternatives(request: GenerationRequest) -> int | None:
     """Like `request.alternatives`, for the prompt's entries. A chat does not echo its prompt."""
     return request.alternatives if request.echo and not request.messages else None
@@ -187,5 +200,6 @@ def _core_request(
         lora_request=backend.models.lora_requests.get(request.model),
         priority=PRIORITIES.index(request.priority) if backend.by_priority else 0,
     )
-    core.cache_salt = request.cache_salt
+    if request.cache_salt:  # hashed, because external caches choke on some characters
+        core.cache_salt = sha256(request.cache_salt.encode()).hexdigest()
     return core

@@ -55,10 +55,13 @@ class Reaper:
             for name in marks:
                 os.environ.pop(name, None)
 
+    def kill(self) -> None:
+        _kill_marked(str(self.scratch))
+
     def reap(self) -> None:
-        """Kill them now, and wait until that is done."""
+        """Kill them, clean up and end the reaper."""
         self._process.communicate()
-        _kill_marked(str(self.scratch))  # in case something killed the reaper
+        self.kill()  # in case something killed the reaper
 
 
 def _kill_marked(scratch: str) -> bool:

@@ -1,5 +1,6 @@
 """Refuses what vLLM would clamp in silence, or accept and then die of."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -14,6 +15,7 @@ from tokenq_worker.engine.logs import one_line
 
 _MAX_STOP_IDS = 128
 """With `min_tokens`, end-of-sequence ids included. vLLM's GPU sampler holds no more."""
+_SOURCE_PLACE = re.compile(r"\[[\d:]+\] \S+\.cc:\d+: ")
 
 
 @contextmanager
@@ -26,7 +28,8 @@ def blaming(field: str) -> Iterator[None]:
     except (VLLMClientError, ValueError) as error:
         named = getattr(error, "parameter", None)
         field = named if named in GenerationRequest.model_fields else field
-        raise InvalidRequest(f"{field}: {one_line(Exception(*error.args[:1]))}") from None
+        message = _SOURCE_PLACE.sub("", one_line(Exception(*error.args[:1])))
+        raise InvalidRequest(f"{field}: {message}") from None
 
 
 def prompt_field(request: Request) -> str:
@@ -76,7 +79,7 @@ def output_room(request: Request) -> tuple[int, str]:
 
 
 def check_token_ids(backend: Backend, field: str, tokens: Collection[int] | None) -> None:
-    """vLLM lets through ids that only the tokenizer knows, and the model then indexes past its end."""
+    """vLLM lets through ids that only the tokenizer knows, and the model dies of them."""
     size = backend.model_config.get_vocab_size()
     if tokens and not 0 <= min(tokens) <= max(tokens) < size:
         raise InvalidRequest(f"{field}: has a token id outside the model's vocabulary of {size}")

@@ -45,7 +45,6 @@ async def render_prompts(backend: Backend, request: Request) -> list[Rendered]:
     inputs = await backend.llm.renderer.render_cmpl_async(
         prompts,
         replace(_tokenizing(backend, request, special=True), needs_detokenization=echo),
-        prompt_extras={"cache_salt": request.cache_salt},
     )
     for item in inputs:
         refusals.check_prompt(backend, request, item["prompt_token_ids"])
