@@ -6,7 +6,7 @@ from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
 from tokenq.operations import RequestLike
 from tokenq_schemas.address import Address
 from tokenq_schemas.errors import InvalidRequest
-from tokenq_schemas.requests import parse_request
+from tokenq_schemas.requests import JobFields
 from tokenq_schemas.settings import Settings
 from tokenq_schemas.submission import RowMaker
 
@@ -60,4 +60,5 @@ def request_of(request: RequestLike | None, fields: dict[str, Any]) -> RequestLi
         raise InvalidRequest("give the text by name: submit(prompt=...) or embed(input=...)")
     if request is None or not fields:
         return fields if request is None else request
-    return parse_request(request).model_dump(exclude_unset=True) | fields
+    given = request.model_dump(exclude_unset=True) if isinstance(request, JobFields) else request
+    return {**given, **fields}

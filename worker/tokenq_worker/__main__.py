@@ -43,7 +43,7 @@ def _parse(argv: list[str]) -> _Arguments:
         cli_hide_none_type=True,
         cli_ignore_unknown_args=True,
     )
-    arguments = _Arguments(_cli_settings_source=source)
+    arguments = _Arguments(_cli_settings_source=source)  # type: ignore[call-arg]
     if arguments.pool != "threads":
         _refuse(
             f"the {arguments.pool} pool cannot share one engine among jobs: leave out --pool, and"

@@ -53,10 +53,9 @@ class Publisher:
         formatted = self._begin_formatting(standing)
         for index, choice in standing.items():
             self._outbox.add(choice.delta | formatted.get(index, {}))
-        self._seam = None
+        self._seam = Seam(standing)
         for step in self._steps_in_doubt:
-            if step.index not in standing:
-                self.add(step)
+            self.add(step)
         self._steps_in_doubt.clear()
         self._outbox.note_progress()
 

@@ -1,0 +1,21 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tokenq_schemas.prefixes import prefix_hashes, prompt_bytes
+from tokenq_schemas.requests import parse_request
+
+
+@given(st.binary(min_size=1, max_size=20), st.integers(0, 3000), st.binary(max_size=600))
+def test_a_longer_prompt_extends_the_description(unit, repeats, tail):
+    start = unit * repeats
+    assert prefix_hashes(start + tail, "m").startswith(prefix_hashes(start, "m"))
+
+
+def test_the_description_of_a_huge_prompt_is_short():
+    assert len(prefix_hashes(b"x" * 8_000_000, "m")) < 1000
+
+
+def test_the_key_order_of_a_message_does_not_matter():
+    one = parse_request({"messages": [{"role": "user", "content": "Hi"}]})
+    other = parse_request({"messages": [{"content": "Hi", "role": "user"}]})
+    assert prompt_bytes(one) == prompt_bytes(other)

@@ -1,0 +1,85 @@
+"""The order in which claim.lua hands out jobs, with no worker in the way."""
+
+import random
+from itertools import groupby
+
+import pytest
+
+from tokenq_schemas.settings import Settings
+from tokenq_schemas.store import AsyncStore
+from tokenq_worker.claims import Claimer, Room
+
+PLENTY = 10**9
+
+
+def text(name, size):
+    return "".join(random.Random(name).choices("abcdefgh ", k=size))
+
+
+@pytest.fixture
+async def drain(stack):
+    """Claims all that waits, a few at a time, and gives the job ids."""
+    stack.client.register_model("m")
+    settings = Settings(redis_url=stack.url, prefix=stack.prefix)
+    store = AsyncStore(settings, lease=60, max_crashes=5, suspect_crashes=2)
+    claimer = Claimer(store, "m", "w")
+
+    async def drain():
+        ids = []
+        while claims := await claimer.claim(Room(3, *[PLENTY] * 4)):
+            ids += [claim.job_id for claim in claims]
+        return ids
+
+    yield drain
+    await store.close()
+
+
+def question(shape, document, number):
+    system, body = text("system", 6000), text(document, 1500)
+    if shape == "text":
+        return {"prompt": f"{system}{body} Question {number}?"}
+    if shape == "tokens":
+        return {"prompt": [*(system + body).encode()[::4], number]}
+    turns = [{"role": "user", "content": text(f"{document}{turn}", 300)} for turn in range(number)]
+    opening = [{"role": "system", "content": system}, {"role": "user", "content": body}]
+    return {"messages": opening + turns}
+
+
+@pytest.mark.parametrize("shape", ["text", "tokens", "chat"])
+async def test_documents_behind_one_system_prompt_run_together(stack, drain, shape):
+    requests = [
+        question(shape, f"d{document}", number) | {"job_id": f"d{document}-{number}"}
+        for document in range(12)
+        for number in range(6)
+    ]
+    random.Random(0).shuffle(requests)
+    for request in requests:
+        stack.client.submit(request)
+    documents = [name for name, _ in groupby(job_id.split("-")[0] for job_id in await drain())]
+    assert documents == list(dict.fromkeys(r["job_id"].split("-")[0] for r in requests))
+
+
+async def test_priorities_come_first_and_unrelated_jobs_keep_their_order(stack, drain):
+    requests = [
+        {"prompt": text(f"{p}{n}", 600) if n % 2 else "short", "job_id": f"{p}-{n}", "priority": p}
+        for n in range(20)
+        for p in ("batch", "normal", "interactive")
+    ]
+    stack.client.submit_many(requests)
+    assert await drain() == [
+        f"{priority}-{n}" for priority in ("interactive", "normal", "batch") for n in range(20)
+    ]
+
+
+async def test_the_oldest_job_is_overtaken_at_most_128_times(stack, drain):
+    sibling = {"prompt": text("document", 999)}
+    stack.client.submit_many([sibling, {"prompt": "alone", "job_id": "alone"}, *[sibling] * 300])
+    assert (await drain()).index("alone") == 1 + 128
+
+
+async def test_no_job_overtakes_one_that_is_ten_minutes_older(stack, drain, redis_server):
+    sibling = {"prompt": text("document", 999)}
+    jobs = stack.client.submit_many([sibling, {"prompt": "alone"}, sibling])
+    for job in jobs[:2]:
+        redis_server.redis.zincrby(f"{stack.prefix}:waiting:normal:m", -601e6, job.id)
+    assert await drain() == [job.id for job in jobs]

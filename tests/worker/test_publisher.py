@@ -1,0 +1,76 @@
+"""The seam between attempts, without Redis: whatever the cut, readers end up with the last run."""
+
+import json
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tokenq_schemas.folding import fold
+from tokenq_schemas.requests import parse_request
+from tokenq_worker.claims import Claim
+from tokenq_worker.outbox import Outbox
+from tokenq_worker.protocol import PromptInfo, Step
+from tokenq_worker.publisher import Publisher
+
+REQUEST = parse_request({"prompt": "a", "n": 2, "outputs": ["num_output_tokens"]})
+token = st.tuples(st.integers(0, 2), st.text("ab", max_size=2), st.text("xy", max_size=2))
+runs = st.tuples(*[st.lists(token, min_size=1, max_size=5)] * 2)
+
+
+def steps_of(run, order):
+    """Each token is an id, text and tool arguments. `order` interleaves the choices."""
+    choices = [
+        [
+            Step(
+                index,
+                text,
+                [token_id],
+                "length" if position == len(tokens) - 1 else None,
+                prompt=None if position else PromptInfo(0, [1], 0),
+                extras={"tool_calls": [{"index": 0, "function": {"arguments": arguments}}]}
+                if arguments
+                else None,
+            )
+            for position, (token_id, text, arguments) in enumerate(tokens)
+        ]
+        for index, tokens in enumerate(run)
+    ]
+    return [order.choice([c for c in choices if c]).pop(0) for _ in range(sum(map(len, run)))]
+
+
+def attempt(steps, earlier=(), progress=""):
+    """The events and progress in Redis after these steps."""
+    log = len(earlier), json.dumps(earlier)
+    claim = Claim("fence", "id", "normal", "", 0, 2, 1, "", progress, *log, 0, 1)
+    outbox = Outbox(claim, lambda _: None)
+    publisher = Publisher(REQUEST, outbox, None)
+    events = list(earlier)
+    for step in steps:
+        publisher.add(step)
+        lines, notes = [], []
+        outbox.collect(lines, notes)
+        events += [json.loads(line.split(b" ", 3)[3]) for line in lines]
+        progress = notes[3] if notes else progress
+    return events, progress
+
+
+def content(choice):
+    calls = choice.get("tool_calls", ())
+    arguments = "".join(call["function"]["arguments"] for call in calls)
+    return choice["text"], choice["token_ids"], choice["num_output_tokens"], arguments
+
+
+@given(runs, st.none() | runs, st.integers(0, 10), st.randoms(use_true_random=False))
+def test_readers_end_up_with_one_whole_run_of_each_choice(first, other, cut, order):
+    second = other or first
+    earlier, progress = attempt(steps_of(first, order)[:cut])
+    finished = json.loads(progress or "{}").get("finishes", {})
+    events, progress = attempt(steps_of(second, order), earlier, progress)
+
+    expected = [(first if str(index) in finished else second)[index] for index in (0, 1)]
+    undisturbed, _ = attempt(steps_of(expected, order))
+    assert list(map(content, fold(events))) == list(map(content, fold(undisturbed)))
+    assert [event["seq"] for event in events] == list(range(1, len(events) + 1))
+    assert set(json.loads(progress)["finishes"]) == {"0", "1"}
+    if other is None:
+        assert all(event["type"] == "delta" for event in events)
