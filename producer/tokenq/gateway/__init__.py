@@ -1,0 +1,1 @@
+"""The HTTP gateway: OpenAI's API and a jobs API over `AsyncClient`. It keeps no state."""

@@ -1,0 +1,64 @@
+"""The gateway as an ASGI application."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from starlette.middleware.cors import CORSMiddleware
+
+from tokenq.async_client import AsyncClient
+from tokenq.gateway import jobs
+from tokenq.gateway.caller import JOB_HEADER, Gateway
+from tokenq.gateway.document import complete_document
+from tokenq.gateway.errors import ErrorBody, handle_errors
+from tokenq.gateway.guard import LocalOnly
+from tokenq.gateway.openai import routes
+from tokenq.gateway.settings import GatewaySettings
+from tokenq.gateway.streaming import KeepServerSend
+from tokenq.gateway.tenants import Keyring
+from tokenq_schemas.settings import Settings
+
+
+def create_app(settings: GatewaySettings) -> FastAPI:
+    shared = settings.model_dump(include=set(Settings.model_fields), exclude_unset=True)
+    client = AsyncClient(**shared)
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        async with client:
+            yield
+
+    app = FastAPI(
+        title="tokenq",
+        version=version("tokenq"),
+        lifespan=lifespan,
+        docs_url=None,  # these pages would run another site's scripts under the gateway's origin
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.gateway = Gateway(settings, client, Keyring(settings.api_keys))
+    app.include_router(routes.router)
+    app.include_router(jobs.router)
+
+    @app.get("/health", responses={503: {"model": ErrorBody}})
+    async def health() -> dict[str, str]:
+        """Whether the gateway reaches Redis. It needs no key."""
+        await client.failed(1)
+        return {"status": "ok"}
+
+    handle_errors(app)
+    complete_document(app)
+    if settings.cors_origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=settings.cors_origins,
+            allow_methods=["GET", "POST", "DELETE"],
+            allow_headers=["*"],
+            expose_headers=[JOB_HEADER, "location", "retry-after"],
+        )
+    if not settings.api_keys:
+        app.add_middleware(LocalOnly, origins=settings.cors_origins)
+    app.add_middleware(KeepServerSend)
+    return app

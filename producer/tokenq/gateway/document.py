@@ -1,0 +1,55 @@
+"""The OpenAPI document. Routes parse their own bodies, so their schemas are added here."""
+
+from typing import Any
+
+from fastapi import FastAPI
+from pydantic.json_schema import models_json_schema
+
+from tokenq.gateway.openai.requests import DIALECTS
+from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest
+
+_REFERENCE = "#/components/schemas/{model}"
+EVENT_STREAM = {"text/event-stream": {"schema": {"type": "string"}}}
+
+
+def takes(*schemas: str) -> dict[str, Any]:
+    """For a route's `openapi_extra`: its body is one of these."""
+    options = [{"$ref": _REFERENCE.format(model=name)} for name in schemas]
+    schema = options[0] if len(options) == 1 else {"anyOf": options}
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+
+
+def complete_document(app: FastAPI) -> None:
+    generate = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        if app.openapi_schema is None:
+            _complete(generate())
+        return generate()
+
+    app.openapi = openapi  # type: ignore[method-assign]
+
+
+def _complete(document: dict[str, Any]) -> None:
+    models = (GenerationRequest, EmbeddingRequest, *DIALECTS)
+    _, found = models_json_schema([(m, "validation") for m in models], ref_template=_REFERENCE)
+    bodies = found["$defs"]
+    for dialect in DIALECTS:
+        own, native = bodies[dialect.__name__], bodies[dialect.native.__name__]["properties"]
+        inherited = {name: native[name] for name in native if name not in dialect.refused}
+        own["properties"] = inherited | own["properties"]
+        own["required"] = [dialect.subject]
+    schemas = document["components"]["schemas"]
+    # Requests and results each have a FunctionCall.
+    schemas |= _renamed(bodies, "FunctionCall", "MessageFunctionCall")
+    for name in ("HTTPValidationError", "ValidationError"):  # answered as 400, in OpenAI's shape
+        schemas.pop(name, None)
+    for path in document["paths"].values():
+        for operation in path.values():
+            operation["responses"].pop("422", None)
+
+
+def _renamed(schemas: dict[str, Any], old: str, new: str) -> dict[str, Any]:
+    schemas[new] = schemas.pop(old)
+    schemas["MessageToolCall"]["properties"]["function"]["$ref"] = _REFERENCE.format(model=new)
+    return schemas

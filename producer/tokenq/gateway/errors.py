@@ -1,0 +1,126 @@
+"""Every error as an HTTP status and OpenAI's error object."""
+
+import logging
+import math
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, ValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from tokenq_schemas import errors
+
+log = logging.getLogger("uvicorn.error")
+
+_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    429: "rate_limit_error",
+}
+_STATUSES: dict[type[Exception], tuple[int, str]] = {
+    errors.InvalidRequest: (400, "invalid_request"),
+    errors.UnknownModel: (404, "model_not_found"),
+    errors.JobNotFound: (404, "job_not_found"),
+    errors.JobConflict: (409, "job_conflict"),
+    errors.JobCancelled: (409, "job_cancelled"),
+    errors.EventsExpired: (410, "events_expired"),
+    errors.QueueFull: (429, "queue_full"),
+    errors.StreamReset: (500, "stream_reset"),
+    errors.NoWorker: (503, "no_worker"),
+    errors.JobExpired: (504, "timeout"),
+}
+
+
+class Problem(BaseModel):
+    message: str
+    type: str
+    param: str | None
+    code: str
+
+
+class ErrorBody(BaseModel):
+    error: Problem
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, code: str, message: str, param: str | None = None) -> None:
+        super().__init__(message)
+        self.status, self.code, self.message, self.param = status, code, message, param
+        self.headers = {"www-authenticate": "Bearer"} if status == 401 else {}
+
+    def to_json(self) -> str:
+        kind = _TYPES.get(self.status, "invalid_request_error")
+        problem = Problem(
+            message=self.message,
+            type="server_error" if self.status >= 500 else kind,
+            param=self.param,
+            code=self.code,
+        )
+        return ErrorBody(error=problem).model_dump_json()
+
+    def response(self) -> Response:
+        return Response(self.to_json(), self.status, self.headers, "application/json")
+
+
+def invalid(message: str) -> ApiError:
+    """For a message that starts with the field's name and a colon, or has none to blame."""
+    field, colon, _ = message.partition(":")
+    param = field if colon and " " not in field else None
+    return ApiError(400, "invalid_request", message, param)
+
+
+def translate(error: Exception) -> ApiError:
+    match error:
+        case ApiError():
+            return error
+        case ValidationError():
+            return invalid(errors.describe(error))
+        case RequestValidationError():
+            first = error.errors()[0]
+            return invalid(f"{first['loc'][-1]}: {first['msg']}")
+        case HTTPException():
+            problem = ApiError(error.status_code, "no_such_route", error.detail)
+            problem.headers |= error.headers or {}
+            return problem
+        case ClientDisconnect():
+            return ApiError(400, "disconnected", "the connection closed")
+        case errors.InvalidRequest():
+            return invalid(str(error))
+        case errors.JobFailed(result=result) if result.error:
+            if result.error.code == "invalid_request":
+                return invalid(result.error.message)
+            return ApiError(500, result.error.code, result.error.message)
+        case errors.RedisUnavailable() | errors.RedisFull():
+            # The cause names Redis's address, so it goes to the operator and not to the caller.
+            log.error("%s", error)
+            return ApiError(503, "unavailable", "the job store is unavailable: try again later")
+    problem = ApiError(*_STATUSES.get(type(error), (500, "internal_error")), str(error))
+    if isinstance(error, errors.QueueFull):
+        problem.headers["retry-after"] = str(math.ceil(error.retry_after))
+    return problem
+
+
+EXPECTED = (
+    ApiError,
+    errors.TokenqError,
+    ValidationError,
+    RequestValidationError,
+    HTTPException,
+    ClientDisconnect,
+)
+
+
+def handle_errors(app: FastAPI) -> None:
+    async def answer(request: Request, error: Exception) -> Response:
+        return translate(error).response()
+
+    for kind in EXPECTED:
+        app.add_exception_handler(kind, answer)
+
+
+def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """For a route's `responses`: these, and the errors that any route can give."""
+    return {status: {"model": ErrorBody} for status in (400, 401, 403, *statuses, 503)}

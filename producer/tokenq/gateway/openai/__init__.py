@@ -1,0 +1,1 @@
+"""OpenAI's API, with the additions and defaults of `vllm serve`."""

@@ -1,0 +1,80 @@
+"""Runs a job for as long as its caller waits for it."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager, suppress
+
+from fastapi import Response
+from pydantic_core import to_json
+from starlette.types import Send
+
+from tokenq.async_client import AsyncJob
+from tokenq.gateway.caller import JOB_HEADER, Caller
+from tokenq.gateway.errors import translate
+from tokenq.gateway.openai.chunks import END, Chunker, frame
+from tokenq.gateway.openai.requests import Dialect, Fields
+from tokenq.gateway.openai.shapes import Shape
+from tokenq.gateway.streaming import EventStream, batches, disconnect, unless
+from tokenq_schemas.errors import TokenqError
+from tokenq_schemas.results import Result
+
+
+class Answer:
+    def __init__(self, caller: Caller, job: AsyncJob, options: Dialect) -> None:
+        self._caller, self._job, self._options = caller, job, options
+        self._id = caller.tenant.outer_id(job.id)
+        self._headers = {JOB_HEADER: self._id, "x-request-id": self._id}
+        self._ended = False
+
+    async def whole(self, shape: Callable[[Result, str], Fields]) -> Response:
+        try:
+            async with self._owning_job(), unless(lambda: disconnect(self._caller)):
+                body = to_json(shape(await self._job.result(), self._id))
+                self._ended = True
+                return Response(body, 200, self._headers, "application/json")
+        except TokenqError as error:
+            return self._refusal(error)
+        return Response(status_code=204)  # to nobody
+
+    async def streamed(self, shape: Shape, send: Send) -> None:
+        """The status waits for the first output, so that a refusal by the worker is still a 400."""
+        stream = EventStream(self._caller, send, self._headers)
+        last = b""
+        try:
+            async with self._owning_job(), unless(stream.keep_alive):
+                last = await self._relay(shape, stream)
+        except TokenqError as error:
+            if not stream.started:
+                http = self._caller.http
+                return await self._refusal(error)(http.scope, http.receive, send)
+            last = frame(translate(error).to_json().encode())
+        return await stream.write(last + END, more=False)
+
+    async def _relay(self, shape: Shape, stream: EventStream) -> bytes:
+        """Returns what is left to write."""
+        client, job = self._caller.gateway.client, self._job
+        chunker = Chunker(shape, self._id, shape.request.model or (await job.info()).model)
+        async with aclosing(client.follow(batches(job.id, 0, client.settings))) as followed:
+            async for batch in followed:
+                if chunks := chunker.chunks(batch):
+                    await stream.write(chunks)
+        self._ended = True
+        return chunker.closing(await job.result()) if chunker.needs_result else b""
+
+    @asynccontextmanager
+    async def _owning_job(self) -> AsyncIterator[None]:
+        """Whatever ends the block early also ends the job, as nobody will read it."""
+        try:
+            yield
+        finally:
+            with suppress(TokenqError):
+                if self._options.store is False:
+                    await self._job.delete()
+                elif not self._ended:
+                    await self._job.cancel()
+
+    def _refusal(self, error: TokenqError) -> Response:
+        problem = translate(error)
+        problem.headers |= self._headers
+        if problem.code in ("job_cancelled", "timeout"):
+            problem.headers["x-should-retry"] = "false"  # OpenAI's clients would run it again
+        return problem.response()

@@ -1,0 +1,173 @@
+"""Turns OpenAI's requests into tokenq's. Fields that both have pass through unchanged."""
+
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, model_validator
+
+from tokenq.gateway.errors import invalid
+from tokenq_schemas.fields import STRICT, Count
+from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, Priority
+
+Fields = dict[str, Any]
+
+_NATIVE_ONLY = frozenset({"job_id", "idempotency_key", "formatter", "outputs"})
+_TIERS: dict[str | None, Priority] = {"priority": "interactive", "flex": "batch"}
+_ONLY_IN_ANSWERS = frozenset({"annotations", "parsed", "parsed_arguments", "index", "refusal"})
+
+
+class StreamOptions(BaseModel):
+    model_config = STRICT
+
+    include_usage: bool | None = None
+    """End with a chunk that has the usage and no choices."""
+    continuous_usage_stats: bool | None = None
+    """With `include_usage`, also put the choice's usage so far on every chunk."""
+    include_obfuscation: bool | None = None
+    """Ignored."""
+
+
+class Dialect(BaseModel):
+    """The fields of one route that are not tokenq's own, or mean something else."""
+
+    model_config = {**STRICT, "extra": "ignore"}
+
+    native: ClassVar[type[GenerationRequest | EmbeddingRequest]]
+    subject: ClassVar[str]
+    refused: ClassVar[frozenset[str]] = _NATIVE_ONLY
+
+    priority: Priority | int | None = None
+    """A name or, as in vLLM, a number: below 0 is `interactive` and above 0 is `batch`."""
+    service_tier: Literal["auto", "default", "flex", "scale", "priority"] | None = None
+    """Without `priority`: `priority` is `interactive` and `flex` is `batch`."""
+    store: bool | None = None
+    """When false, the job is deleted as soon as it is answered."""
+    user: str | None = None
+    """Ignored."""
+    request_id: str | None = None
+    """Ignored."""
+
+    @classmethod
+    def read(cls, body: Fields) -> tuple[Self, Fields]:
+        """The route's own fields, and those of the job. Null stands for the default."""
+        given = _without_nulls(body)
+        if cls.subject not in given:
+            raise invalid(f"{cls.subject}: Field required")
+        if refused := cls.refused & given.keys():
+            raise invalid(f"{min(refused)}: not a field of this route")
+        options, own = cls.model_validate(given), cls.__pydantic_fields__
+        fields = {name: value for name, value in given.items() if name not in own}
+        fields["priority"] = options._priority()
+        return options, fields
+
+    def _priority(self) -> Priority:
+        if isinstance(self.priority, int):
+            return "interactive" if self.priority < 0 else "batch" if self.priority else "normal"
+        return self.priority or _TIERS.get(self.service_tier, "normal")
+
+
+class EmbeddingBody(Dialect):
+    """OpenAI's request for embeddings."""
+
+    native, subject = EmbeddingRequest, "input"
+    refused = _NATIVE_ONLY | {"stream"}
+
+    encoding_format: Literal["float", "base64"] = "float"
+
+
+class GenerationBody(Dialect):
+    native = GenerationRequest
+
+    stream: bool = False
+    """Answer with server-sent events."""
+    stream_options: StreamOptions | None = None
+    return_token_ids: bool = False
+    """Add `token_ids` and `prompt_token_ids`."""
+    return_tokens_as_token_ids: bool = False
+    """In logprobs, write each token as `token_id:N`."""
+
+    @model_validator(mode="after")
+    def _check_stream_options(self) -> Self:
+        if self.stream_options and not self.stream:
+            raise ValueError("stream_options: needs stream=true")
+        return self
+
+    @property
+    def final_usage(self) -> bool:
+        return bool(self.stream_options and self.stream_options.include_usage)
+
+    @property
+    def running_usage(self) -> bool:
+        options = self.stream_options
+        return bool(options and options.include_usage and options.continuous_usage_stats)
+
+    def request(self, fields: Fields) -> GenerationRequest:
+        fields["stream"] = self.stream
+        if self.stream:
+            fields["outputs"] = ["finish_reason", *["num_input_tokens"] * self.running_usage]
+        if fields.get("stop") == "":
+            del fields["stop"]
+        if isinstance(constraint := fields.get("structured_outputs"), dict):
+            fields["structured_outputs"] = _without_nulls(constraint)
+        return GenerationRequest.model_validate(fields)
+
+
+class CompletionBody(GenerationBody):
+    """OpenAI's request for a completion, with vLLM's additions."""
+
+    subject, refused = "prompt", _NATIVE_ONLY | {"messages"}
+
+    max_tokens: Count = 16
+    """Most tokens to generate; 0 only scores the prompt."""
+    suffix: Literal[""] = ""
+    """Not supported."""
+
+    def request(self, fields: Fields) -> GenerationRequest:
+        return super().request(fields | {"max_tokens": self.max_tokens})
+
+
+class ChatBody(GenerationBody):
+    """OpenAI's request for a chat completion, with vLLM's additions."""
+
+    subject, refused = "messages", _NATIVE_ONLY | {"prompt"}
+
+    max_completion_tokens: Count | None = None
+    """Takes the place of `max_tokens`."""
+    include_reasoning: bool = True
+    """Return what a reasoning model thought."""
+    modalities: list[Literal["text"]] | None = None
+    safety_identifier: str | None = None
+    """Ignored."""
+    prompt_cache_key: str | None = None
+    """Ignored: prompts that share a prefix are found without it."""
+    prompt_cache_retention: str | None = None
+    """Ignored."""
+
+    def request(self, fields: Fields) -> GenerationRequest:
+        if self.max_completion_tokens is not None:
+            fields["max_tokens"] = self.max_completion_tokens
+        if isinstance(fields["messages"], list):
+            fields["messages"] = [_as_sent(message) for message in fields["messages"]]
+        return super().request(fields)
+
+
+DIALECTS = (CompletionBody, ChatBody, EmbeddingBody)
+
+
+def _without_nulls(fields: Fields) -> Fields:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _as_sent(message: object) -> object:
+    """Clients put an answer back into the chat as it came, with fields that no request has."""
+    if not isinstance(message, dict):
+        return message
+    kept = {name: v for name, v in _without_nulls(message).items() if name not in _ONLY_IN_ANSWERS}
+    if "reasoning_content" in kept:
+        kept["reasoning"] = kept.pop("reasoning_content")
+    if isinstance(parts := kept.get("content"), list):
+        kept["content"] = [{"type": "text", "text": p} if isinstance(p, str) else p for p in parts]
+    if isinstance(calls := kept.get("tool_calls"), list):
+        kept["tool_calls"] = [_as_sent(call) for call in calls]
+    if "function" in kept:
+        kept["function"] = _as_sent(kept["function"])
+    return kept

@@ -1,0 +1,53 @@
+"""Runs the gateway on uvicorn."""
+
+import gc
+import resource
+import socket
+from contextlib import suppress
+
+import uvicorn
+from fastapi import FastAPI
+
+from tokenq.gateway.app import create_app
+from tokenq.gateway.guard import is_loopback
+from tokenq.gateway.openai.requests import DIALECTS
+from tokenq.gateway.settings import GatewaySettings
+from tokenq_schemas.errors import TokenqError
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        assert isinstance(self.config.app, FastAPI)
+        self.config.app.state.gateway.closing = True
+        await super().shutdown(sockets)
+
+
+def serve(host: str, port: int) -> None:
+    settings = GatewaySettings()
+    if not (settings.api_keys or is_loopback(host)):
+        raise TokenqError(f"to listen on {host} the gateway needs keys: set TOKENQ_API_KEYS")
+    _allow_many_connections()
+    config = uvicorn.Config(
+        create_app(settings),
+        host,
+        port,
+        access_log=False,  # URLs hold tokens
+        proxy_headers=False,
+        server_header=False,
+        ws="none",
+        backlog=8192,
+        timeout_keep_alive=75,  # longer than clients and proxies keep an idle connection
+        timeout_graceful_shutdown=settings.gateway_grace,
+    )
+    for dialect in DIALECTS:  # or the first request would wait for this
+        dialect.model_rebuild()
+        dialect.native.model_rebuild()
+    gc.freeze()
+    with suppress(KeyboardInterrupt):
+        _Server(config).run()
+
+
+def _allow_many_connections() -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):  # macOS refuses its own hard limit
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
