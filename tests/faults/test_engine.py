@@ -1,0 +1,70 @@
+"""Workers and engine processes of real vLLM that are killed or frozen."""
+
+import signal
+
+import psutil
+import pytest
+
+from tests.support import models
+from tests.support.processes import is_running, wait_until
+from tests.support.streams import check_stream, take_tokens
+
+pytestmark = pytest.mark.engine
+GREEDY = {"temperature": 0, "max_tokens": 60, "ignore_eos": True}
+
+
+def descendants(worker):
+    return psutil.Process(worker.pid).children(recursive=True)
+
+
+def wait_until_gone(processes):
+    assert processes
+    wait_until(lambda: not any(map(is_running, processes)), timeout=10)
+
+
+def test_kill_9_mid_stream_gives_the_undisturbed_text(real_stack):
+    client, survivor = real_stack.client, real_stack.shared_worker
+    requests = [
+        GREEDY | {"prompt": "Once upon a time", "outputs": ["logprobs", "cumulative_logprob"]},
+        GREEDY | {"messages": [{"role": "user", "content": "Count to 30."}], "stop": "the end"},
+        GREEDY | {"prompt": "😀 😀 😀 😀 😀 😀", "formatter": "json"},
+        GREEDY | {"prompt": "The planets are", "frequency_penalty": 1},
+    ]
+    undisturbed = [job.result() for job in client.submit_many(requests)]
+    victim = real_stack.real_worker(models.CHAT_MODEL, *models.CHAT_FLAGS, lease=3)
+    survivor.signal(signal.SIGSTOP)  # so that the victim gets them all
+    try:
+        jobs = client.submit_many(requests)
+        streams = [job.stream(timeout=120) for job in jobs]
+        seen = [take_tokens(stream, 5) for stream in streams]
+        children = descendants(victim)
+        victim.signal(signal.SIGKILL)
+    finally:
+        survivor.signal(signal.SIGCONT)
+    wait_until_gone(children)
+
+    for job, start, stream, expected in zip(jobs, seen, streams, undisturbed, strict=True):
+        events, result = [*start, *stream], job.result()
+        check_stream(events, result)
+        assert "reset" not in {event.type for event in events}
+        assert (result.text, result.formatted) == (expected.text, expected.formatted)
+        assert result.choices[0].token_ids == expected.choices[0].token_ids
+        assert (result.usage.total_tokens, result.attempts) == (expected.usage.total_tokens, 2)
+    got, expected = jobs[0].result().choices[0], undisturbed[0].choices[0]
+    assert got.cumulative_logprob == pytest.approx(expected.cumulative_logprob, abs=0.01)
+    assert [e.offset for e in got.logprobs] == [e.offset for e in expected.logprobs]
+
+
+@pytest.mark.parametrize("signum", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+def test_a_lost_engine_hands_its_jobs_back_and_ends_the_worker(stack, signum):
+    worker = stack.real_worker(models.CHAT_MODEL, *models.TINY_FLAGS, hang_timeout=5)
+    jobs = stack.client.submit_many([{"prompt": "MARKER", "ignore_eos": True}] * 3)
+    for job in jobs:
+        take_tokens(job.stream(timeout=60), 3)
+    children = descendants(worker)
+    [core] = [child for child in children if "EngineCor" in child.name()]
+    core.send_signal(signum)
+    assert worker.wait(60) == 1
+    assert [job.status() for job in jobs] == ["queued"] * 3
+    wait_until_gone(children)
+    assert "MARKER" not in worker.log
