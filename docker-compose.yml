@@ -1,0 +1,111 @@
+# `make .env`, then `docker compose up` with an NVIDIA GPU or `docker compose --profile cpu up`
+# without one. docs/deploy.md has the rest.
+name: tokenq
+
+x-redis-url: &redis-url
+  TOKENQ_REDIS_URL: redis://:${REDIS_PASSWORD:?run make .env, or set it in .env}@redis:6379/0
+
+x-service: &service
+  restart: unless-stopped
+  init: true
+  cap_drop: [ALL]
+  security_opt: [no-new-privileges:true]
+  logging:
+    driver: local # rotates
+
+x-tokenq: &tokenq
+  <<: *service
+  depends_on:
+    redis:
+      condition: service_healthy
+
+x-worker: &worker
+  <<: *tokenq
+  command: worker --probe-port 9100 ${WORKER_FLAGS:-}
+  environment:
+    <<: *redis-url
+    TOKENQ_MODEL: ${TOKENQ_MODEL:?run make .env, or set it in .env}
+    TOKENQ_GRACE: 45
+    HF_TOKEN:
+  stop_grace_period: 90s # TOKENQ_GRACE, and time to hand jobs back and stop the engine
+  shm_size: 8gb
+  volumes: [models:/home/vllm/.cache]
+  healthcheck:
+    test: [CMD, python3, /opt/tokenq/healthcheck.py, "9100", /readyz]
+    interval: 10s
+    start_period: 1h # a large model's first download
+
+x-web: &web
+  <<: *tokenq
+  build:
+    context: .
+    dockerfile: docker/services.Dockerfile
+
+services:
+  redis:
+    <<: *service
+    image: redis:8.2
+    user: redis
+    entrypoint: [sh, /opt/tokenq/redis.sh]
+    command: [--port, "6379", --bind, 0.0.0.0, --dir, /data]
+    environment:
+      REDISCLI_AUTH: ${REDIS_PASSWORD:?run make .env, or set it in .env}
+    ports: ["127.0.0.1:${REDIS_PORT:-6379}:6379"]
+    volumes:
+      - redis:/data
+      - ./docker/redis.sh:/opt/tokenq/redis.sh:ro,z
+    stop_grace_period: 60s
+    healthcheck:
+      test: [CMD, redis-cli, -e, -p, "6379", ping]
+      interval: 2s
+      start_period: 2m # loading a large append-only file
+
+  worker:
+    <<: *worker
+    profiles: ["", gpu] # "" is active when no profile is named
+    build:
+      context: .
+      dockerfile: docker/worker.Dockerfile
+      args: {BUILD: gpu}
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - driver: nvidia
+              count: all
+              capabilities: [gpu]
+
+  worker-cpu:
+    <<: *worker
+    profiles: [cpu]
+    build:
+      context: .
+      dockerfile: docker/worker.Dockerfile
+      args: {BUILD: cpu}
+
+  flower:
+    <<: *web
+    command: flower --host 0.0.0.0 --port 5555
+    environment:
+      <<: *redis-url
+      TOKENQ_FLOWER_PASSWORD: ${TOKENQ_FLOWER_PASSWORD:?run make .env, or set it in .env}
+    ports: ["127.0.0.1:${FLOWER_PORT:-5555}:5555"]
+    healthcheck:
+      test: [CMD, python3, /opt/tokenq/healthcheck.py, "5555", /healthcheck]
+      interval: 10s
+
+  gateway:
+    <<: *web
+    command: gateway --host 0.0.0.0 --port 8000
+    environment:
+      <<: *redis-url
+      TOKENQ_API_KEYS: ${TOKENQ_API_KEYS:?run make .env, or set it in .env}
+    ports: ["127.0.0.1:${GATEWAY_PORT:-8000}:8000"]
+    stop_grace_period: 45s
+    healthcheck:
+      test: [CMD, python3, /opt/tokenq/healthcheck.py, "8000", /health]
+      interval: 10s
+
+volumes:
+  redis:
+  models:
