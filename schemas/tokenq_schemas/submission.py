@@ -25,8 +25,9 @@ class RowMaker:
 
     def __call__(self, request: Request, **stored: str) -> Row:
         """`stored` are further fields for the job's record."""
+        exclude = _IDENTITY if request.job_id or request.idempotency_key else None  # None is faster
         body = request.__pydantic_serializer__.to_json(
-            request, exclude_defaults=True, exclude=_IDENTITY
+            request, exclude_defaults=True, exclude=exclude
         )
         if len(body) > limits.MAX_REQUEST_BYTES:
             raise InvalidRequest(

@@ -60,7 +60,7 @@ local function claim_from(queue, limit)
       for _, left in ipairs({ room, urgent_room }) do
         left.slots, left.tokens = left.slots - sequences, left.tokens - tokens
       end
-      anchor = job.prefix or anchor
+      anchor = job.prefix ~= '' and job.prefix or anchor
       if crashes >= config.suspect_crashes then
         most_jobs = 0 -- the worker has less room from here on
       end

@@ -7,6 +7,7 @@
 --include queue announce
 local FIELDS = 8
 local ANNOUNCED_DEPTH = 1000 -- a deeper backlog would only flush Flower's history
+local RECORD = key('job', '')
 
 local models, queues = {}, {}
 
@@ -29,7 +30,7 @@ local function queue_for(model, priority)
   if not queues[name] then
     queues[name] = queue_of(model.base, priority)
     queues[name].depth = redis.call('ZCARD', queues[name].waiting)
-    queues[name].entries = {}
+    queues[name].arrivals, queues[name].prefix_entries = {}, {}
   end
   return queues[name]
 end
@@ -37,7 +38,7 @@ end
 -- The job that already has this id or idempotency key, and whether its request is the same.
 local function find_earlier(id, options, request)
   id = options.key and redis.call('GET', key('idempotency', options.key)) or id
-  if redis.call('EXISTS', key('job', id)) == 1 then
+  if redis.call('EXISTS', RECORD .. id) == 1 then
     local job = load(id, 'request', 'fingerprint')
     return id, job.request == request or job.fingerprint == redis.sha1hex(request)
   end
@@ -64,6 +65,12 @@ local function store_options(id, options, created)
   end
 end
 
+-- Collects the arguments of one ZADD for the whole call.
+local function add_member(members, score, member)
+  local count = #members
+  members[count + 1], members[count + 2] = score, member
+end
+
 local NO_OPTIONS = {}
 
 local function submit(position, id, model_name, priority, kind, request, size, prefix, options)
@@ -88,13 +95,12 @@ local function submit(position, id, model_name, priority, kind, request, size, p
   end
 
   local created = string.format('%d', now + position) -- keeps the order within one call
-  redis.call('HSET', key('job', id), 'format', config.format, 'state', 'queued', 'model', model.name,
-    'base', model.base, 'priority', priority, 'created', created, 'size', size, 'request', request)
-  queue.entries[#queue.entries + 1] = created
-  queue.entries[#queue.entries + 1] = id
+  redis.call('HSET', RECORD .. id, 'request', request, 'format', config.format, 'state', 'queued',
+    'model', model.name, 'base', model.base, 'priority', priority, 'created', created,
+    'size', size, 'prefix', prefix)
+  add_member(queue.arrivals, created, id)
   if prefix ~= '' then
-    redis.call('HSET', key('job', id), 'prefix', prefix)
-    redis.call('ZADD', queue.prefixes, 0, prefix_entry({ id = id, prefix = prefix, created = created }))
+    add_member(queue.prefix_entries, '0', prefix_entry(prefix, created, id))
   end
   if options ~= NO_OPTIONS then
     store_options(id, options, created)
@@ -116,8 +122,11 @@ for first = 2, #ARGV, FIELDS do
   accepted[#accepted + 1] = id
 end
 for _, queue in pairs(queues) do
-  if #queue.entries > 0 then
-    redis.call('ZADD', queue.waiting, unpack(queue.entries))
+  if #queue.prefix_entries > 0 then
+    redis.call('ZADD', queue.prefixes, unpack(queue.prefix_entries))
+  end
+  if #queue.arrivals > 0 then
+    redis.call('ZADD', queue.waiting, unpack(queue.arrivals))
     ring(queue)
   end
 end

@@ -31,13 +31,13 @@ local function ring(queue)
   end
 end
 
-local function prefix_entry(job)
-  return job.prefix .. '.' .. job.created .. '.' .. job.id
+local function prefix_entry(prefix, created, id)
+  return prefix .. '.' .. created .. '.' .. id
 end
 
 local function dequeue(queue, job)
   redis.call('ZREM', queue.waiting, job.id)
-  if job.prefix then
-    redis.call('ZREM', queue.prefixes, prefix_entry(job))
+  if job.prefix and job.prefix ~= '' then
+    redis.call('ZREM', queue.prefixes, prefix_entry(job.prefix, job.created, job.id))
   end
 end
