@@ -1,5 +1,6 @@
 """The `tokenq` command. Only the module of the command that was asked for is imported."""
 
+import io
 import os
 import sys
 from importlib import import_module
@@ -30,13 +31,16 @@ _COMMANDS = {
 
 
 def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # a model writes any character, in any locale
     try:
         code = _run(sys.argv[1:])
         sys.stdout.flush()
     except KeyboardInterrupt:
         code = Exit.INTERRUPTED
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
+        for output in (sys.stdout, sys.stderr):  # or the flush at exit would fail too
+            os.dup2(os.open(os.devnull, os.O_WRONLY), output.fileno())
         code = Exit.CLOSED_PIPE
     except Exception as error:
         code, message = explain(error)

@@ -3,6 +3,13 @@
 local function announce(kind, id, worker, fields)
   fields.type, fields.uuid, fields.timestamp = 'task-' .. kind, id, now / SECOND
   fields.hostname = worker or 'queue@' .. config.prefix
+  if kind == 'started' then
+    fields.exception = cjson.null -- why it was handed back no longer holds
+  elseif kind == 'failed' or kind == 'revoked' then
+    -- Celery reports these for a success only, and has one state for cancelled and expired.
+    local job = load(id, 'state', 'started')
+    fields.result, fields.runtime = job.state, job.started and (now - job.started) / SECOND or nil
+  end
   -- pcall: an ACL that forbids Celery's channel must not cost a job.
   redis.pcall(
     'PUBLISH',
@@ -17,7 +24,7 @@ local function describe_task(job)
   return {
     name = config.task,
     args = '()',
-    kwargs = cjson.encode({ model = job.model, priority = job.priority }),
+    kwargs = 'model=' .. job.model .. ', priority=' .. job.priority,
     retries = tonumber(job.crashes) or 0,
   }
 end

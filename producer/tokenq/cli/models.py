@@ -1,0 +1,38 @@
+"""Commands on the models that Redis accepts jobs for."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from tokenq.cli.common import AsJson, RedisUrl, connect
+from tokenq.cli.terminal import one_line, write, write_json
+from tokenq_schemas.errors import UnknownModel
+
+Model = Annotated[str, typer.Argument(metavar="MODEL")]
+
+
+def register(model: Model, as_json: AsJson = False, redis_url: RedisUrl = None) -> None:
+    """Accept jobs for a model before any worker has started with it."""
+    with connect(redis_url) as client:
+        client.register_model(model)
+    _report(model, "registered", as_json)
+
+
+def forget(model: Model, as_json: AsJson = False, redis_url: RedisUrl = None) -> None:
+    """Stop accepting jobs for a model that has no workers and no waiting jobs."""
+    with connect(redis_url) as client:
+        known = [status.name for status in client.models()]
+        if model not in known:
+            raise UnknownModel(
+                f"no model {model!r} is registered; known: {', '.join(known) or 'none'}"
+            )
+        client.forget_model(model)
+    _report(model, "forgotten", as_json)
+
+
+def _report(model: str, status: str, as_json: bool) -> None:
+    if as_json:
+        write_json(json.dumps({"model": model, "status": status}))
+    else:
+        write(f"{one_line(model)} is {status}\n")

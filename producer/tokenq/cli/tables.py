@@ -1,0 +1,108 @@
+"""Jobs and the fleet as tables. Every cell is plain text, never Rich markup."""
+
+import sys
+import time
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from tokenq.cli.terminal import one_line
+from tokenq_schemas.events import State
+from tokenq_schemas.fleet import ModelStatus, QueueStatus, WorkerReport
+from tokenq_schemas.requests import PRIORITIES
+from tokenq_schemas.results import JobInfo
+
+_COLOURS = {
+    **dict.fromkeys(("completed", "stopped", "ready"), "green"),
+    **dict.fromkeys(("running", "loading", "draining"), "yellow"),
+    **dict.fromkeys(("failed", "expired", "hung", "dead"), "red"),
+}
+_NEVER_WRAPPED = 100_000
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # Rich would exit with the code of a failed job
+
+
+def console() -> Console:
+    return _Console(width=None if sys.stdout.isatty() else _NEVER_WRAPPED)
+
+
+def jobs(infos: Sequence[JobInfo]) -> RenderableType:
+    table = _table(["Job", "State", "Model", "Age", "Waited", "Ran", "Tries"], map(_job_row, infos))
+    errors = [
+        Text(one_line(f"{job.job_id}: {job.error.code}: {job.error.message}"))
+        for job in infos
+        if job.error
+    ]
+    return Group(table, *([Text(), *errors] if errors else []))
+
+
+def _job_row(job: JobInfo) -> list[object]:
+    age, waited, total = time.time() - job.created_at, job.timings.queue, job.timings.total
+    so_far = age if total is None else total
+    ran = None if waited is None else so_far - waited
+    times = (age, so_far if waited is None else waited, ran)
+    return [job.job_id, job.status, job.model, *map(_duration, times), job.attempts]
+
+
+def fleet(models: Sequence[ModelStatus]) -> RenderableType:
+    if not models:
+        return Text("No model is registered: start one with `tokenq dev` or `tokenq worker`.")
+    parts: list[RenderableType] = []
+    for model in models:
+        parts += [Text(), *_model(model)]
+    return Group(*parts[1:])
+
+
+def _model(model: ModelStatus) -> Iterable[RenderableType]:
+    facts = [model.kind or "never loaded", *(f"also {alias}" for alias in model.aliases)]
+    yield Text.assemble((one_line(model.name), "bold"), "  ", one_line(", ".join(facts)))
+    yield Text("  Queued  " + ", ".join(_queue(name, model.queues[name]) for name in PRIORITIES))
+    ended = {name: n for name, n in sorted(model.counts.items()) if name in tuple(State)}
+    handed_back = {name: n for name, n in sorted(model.counts.items()) if name not in ended}
+    for label, counts in (("Ended ", ended), ("Moved ", handed_back)):
+        if counts:
+            listed = ", ".join(f"{count:,} {name}" for name, count in counts.items())
+            yield Text(f"  {label}  {one_line(listed)}")
+    if not model.workers:
+        yield Text("  No worker is up.", style="red")
+        return
+    headers = ["Worker", "State", "Jobs", "Slots", "Tokens/s", "Up"]
+    yield Padding.indent(_table(headers, map(_worker_row, model.workers)), 2)
+
+
+def _worker_row(worker: WorkerReport) -> list[object]:
+    rate, up = f"{worker.tokens_per_second:,.0f}", _duration(time.time() - worker.started_at)
+    return [worker.name, worker.phase, worker.jobs, worker.slots or "-", rate, up]
+
+
+def _queue(priority: str, queue: QueueStatus) -> str:
+    oldest = f" (oldest {_duration(queue.oldest_age)})" if queue.depth else ""
+    return f"{queue.depth:,} {priority}{oldest}"
+
+
+def _table(headers: list[str], rows: Iterable[list[object]]) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for header in headers:
+        # An id that is folded cannot be copied.
+        table.add_column(header, overflow="fold", no_wrap=header in ("Job", "State"))
+    state = headers.index("State")
+    for row in rows:
+        cells = [Text(one_line(str(cell))) for cell in row]
+        cells[state].stylize(_COLOURS.get(cells[state].plain, ""))
+        table.add_row(*cells)
+    return table
+
+
+def _duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f}{unit}"
+    return f"{max(seconds, 0):.1f}s"

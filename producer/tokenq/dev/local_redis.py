@@ -1,0 +1,67 @@
+"""Finding a Redis, or starting one whose data survives a restart."""
+
+import shutil
+import signal
+from pathlib import Path
+
+import redis
+
+from tokenq.dev.child import LOOPBACK, Child, claim_port
+from tokenq_schemas.address import Address
+from tokenq_schemas.errors import TokenqError
+
+_STANDARD_PORT = 6379
+
+
+def is_up(url: str) -> bool:
+    """Also if it refuses this client, as a second Redis would only hide that mistake."""
+    with redis.Redis.from_pool(Address.parse(url).pool()) as server:
+        try:
+            server.ping()
+        except (redis.AuthenticationError, redis.ResponseError, redis.BusyLoadingError):
+            return True
+        except redis.RedisError:
+            return False
+        return True
+
+
+def start(url: str | None, folder: Path) -> tuple[Child, str]:
+    """Starts it at `url` if that is on loopback, else on a free port. Returns its URL too."""
+    program = shutil.which("redis-server")
+    if program is None:
+        raise TokenqError(
+            "redis-server is not on PATH: install it (apt install redis-server), or point"
+            " TOKENQ_REDIS_URL at a Redis that is running"
+        )
+    options = Address.parse(url).options if url else {}
+    remedy = "name another in TOKENQ_REDIS_URL"
+    if url and url.startswith("redis://") and options.get("host") in (LOOPBACK, "localhost"):
+        port = claim_port(options.get("port", _STANDARD_PORT), "Redis", remedy)
+    else:
+        port, options = claim_port(0, "Redis", remedy), {}
+        url = f"redis://{LOOPBACK}:{port}/0"
+
+    data = folder / "redis"
+    data.mkdir(exist_ok=True)
+    lines = [
+        f"bind {LOOPBACK}",
+        f"port {port}",
+        f"dir {_quoted(str(data))}",
+        f"databases {max(16, options.get('db', 0) + 1)}",
+        "appendonly yes",
+        'save ""',
+        "maxmemory-policy noeviction",
+    ]
+    if password := options.get("password"):
+        user = options.get("username", "default")
+        lines += ["user default off"] if user != "default" else []
+        lines += [f"user {_quoted(user)} on {_quoted('>' + password)} ~* &* +@all"]
+    config = folder / "redis.conf"  # not flags, which would show the password to `ps`
+    config.touch(mode=0o600)
+    config.write_text("\n".join(lines) + "\n")
+    # On SIGTERM it writes its last second of data before it exits.
+    return Child("Redis", [program, str(config)], folder, when_orphaned=signal.SIGTERM), url
+
+
+def _quoted(text: str) -> str:
+    return '"' + "".join(f"\\x{byte:02x}" for byte in text.encode()) + '"'
