@@ -1,0 +1,1 @@
+"""What tokenq is compared with."""
