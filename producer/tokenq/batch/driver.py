@@ -1,0 +1,156 @@
+"""Keeps a window of a batch's rows in Redis, and takes their results out as they end."""
+
+import time
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+
+from pydantic_core import from_json
+
+from tokenq.batch.jobs import PAGE, Jobs, pages
+from tokenq.batch.ledger import Ledger, Pending
+from tokenq.client import Client
+from tokenq_schemas.errors import NoWorker, QueueFull, RedisFull
+from tokenq_schemas.events import Failure, State
+
+WINDOW_ROWS = 20_000
+WINDOW_BYTES = 128 * 1024 * 1024
+"""Of requests in Redis at once. The rows also take at most half of the queue's bound."""
+
+_ROWS_PER_SUBMIT = 1000
+_BYTES_PER_SUBMIT = 8 * 1024 * 1024
+_MOST_LOSSES = 3
+_LOST = Failure(code="lost", message="its result kept vanishing: raise TOKENQ_RESULT_TTL")
+_RATE_SECONDS = 60
+
+
+class Driver:
+    def __init__(self, client: Client, ledger: Ledger) -> None:
+        self._client, self._ledger = client, ledger
+        self._jobs = Jobs(client, ledger)
+        self._most_rows = max(min(WINDOW_ROWS, client.settings.max_queued // 2), 1)
+        self._window: dict[int, tuple[int, int]] = {}
+        """The turn and size of each row that is in Redis, oldest first."""
+        self._bytes = self._turn = self._rover = 0
+        self._submit_at = 0.0
+        self._losses: Counter[int] = Counter()
+        self._samples: deque[tuple[float, int, int]] = deque()
+        self._alone_since: float | None = None
+        self._no_worker: str | None = None
+        self._no_room: str | None = None
+
+    def steps(self) -> Iterator[None]:
+        """Runs until each row has a result, and yields whenever the status may have changed."""
+        self._jobs.remove_recorded()
+        while (status := self._ledger.manifest.status).done < status.total:
+            done = status.done
+            while self._submit_some():
+                yield
+            yield from self._survey()
+            self._check_workers()
+            self._measure()
+            yield
+            if status.done < min(done + PAGE, status.total):
+                time.sleep(min(max(len(self._window) / 4000, 0.02), 0.25))
+
+    def _submit_some(self) -> bool:
+        room = min(self._most_rows - len(self._window), _ROWS_PER_SUBMIT)
+        if room <= 0 or self._bytes >= WINDOW_BYTES or time.monotonic() < self._submit_at:
+            return False
+        rows = self._ledger.pending(self._turn, room, _BYTES_PER_SUBMIT)
+        if not rows:
+            return False
+        if bad := [(row.number, row.problem) for row in rows if row.problem]:
+            self._jobs.record({n: Failure(code="invalid_request", message=why) for n, why in bad})
+        if rows[-1].turn > self._ledger.manifest.reached:
+            with self._ledger.changing() as manifest:
+                manifest.reached = rows[-1].turn
+        new = [row for row in rows if not row.problem and row.number not in self._window]
+        accepted = self._submit(new)
+        for row in new[:accepted]:
+            self._window[row.number] = row.turn, len(row.request)
+            self._bytes += len(row.request)
+        self._turn = new[accepted].turn - 1 if accepted < len(new) else rows[-1].turn
+        return True
+
+    def _submit(self, rows: list[Pending]) -> int:
+        """How many were accepted. A row that is in Redis from an earlier run stays as it is."""
+        ledger, self._no_room = self._ledger, None
+        try:
+            self._client.submit_many(
+                from_json(row.request) | {"job_id": ledger.job_id(row.number)} for row in rows
+            )
+        except (QueueFull, RedisFull) as error:
+            if not (self._window or error.accepted):
+                patient = self._client.settings.worker_patience == "forever"
+                if isinstance(error, RedisFull) and not patient:
+                    raise
+                self._no_room = str(error)
+            self._submit_at = time.monotonic() + getattr(error, "retry_after", 1)
+            return len(error.accepted)
+        return len(rows)
+
+    def _survey(self) -> Iterator[None]:
+        """Rows start roughly in order, so look only as far as the workers have come.
+
+        One further page in rotation finds the rest: other models' rows, and timeouts.
+        """
+        numbers, seen = list(self._window), 0
+        for page in pages(numbers):
+            seen += len(page)
+            if not self._look_at(page):
+                break
+            self._measure()
+            yield
+            self._submit_some()
+        if seen < len(numbers):
+            self._rover = self._rover + PAGE if seen <= self._rover < len(numbers) - PAGE else seen
+            self._look_at(numbers[self._rover : self._rover + PAGE])
+
+    def _look_at(self, numbers: Sequence[int]) -> bool:
+        """Whether any of these rows has left the queue."""
+        records = dict(zip(numbers, self._jobs.fetch(numbers, "state", "base"), strict=True))
+        ended = [number for number, record in records.items() if record and record.state.ended]
+        outcomes = self._jobs.collect(ended) if ended else {}
+        for number in (number for number, record in records.items() if record is None):
+            # Its result expired, or it was deleted. Going back to its turn submits it again.
+            self._losses[number] += 1
+            if self._losses[number] == _MOST_LOSSES:
+                outcomes[number] = _LOST
+            else:
+                self._turn = min(self._turn, self._release(number) - 1)
+        if outcomes:
+            self._jobs.record(outcomes)
+            self._submit_at = 0  # there is room now
+            for number in outcomes:
+                self._release(number)
+        present = [record for record in records.values() if record]
+        if outcomes or any(record.workers for record in present):
+            self._alone_since = self._no_worker = None
+        elif present and self._alone_since is None:
+            self._alone_since, model = time.monotonic(), present[0].fields["base"]
+            self._no_worker = f"no worker is up; start one with `tokenq worker --model {model}`"
+        return any(not record or record.state is not State.QUEUED for record in records.values())
+
+    def _release(self, number: int) -> int:
+        turn, size = self._window.pop(number)
+        self._bytes -= size
+        return turn
+
+    def _check_workers(self) -> None:
+        patience = self._client.settings.worker_patience
+        if self._alone_since is None or patience == "forever":
+            return
+        if time.monotonic() - self._alone_since > patience:
+            raise NoWorker(f"{self._no_worker}, then run the batch again to go on")
+
+    def _measure(self) -> None:
+        now, status, samples = time.monotonic(), self._ledger.manifest.status, self._samples
+        status.note = self._no_worker or self._no_room
+        samples.append((now, status.done, self._jobs.tokens))
+        while len(samples) > 2 and now - samples[1][0] > _RATE_SECONDS:
+            samples.popleft()
+        then, done, tokens = samples[0]
+        status.tokens_per_second = status.seconds_left = None
+        if status.done > done:
+            status.tokens_per_second = (self._jobs.tokens - tokens) / (now - then)
+            status.seconds_left = (status.total - status.done) * (now - then) / (status.done - done)

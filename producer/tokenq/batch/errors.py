@@ -1,0 +1,26 @@
+"""What a batch refuses."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tokenq_schemas.errors import InvalidRequest, JobConflict
+
+
+class Problem(NamedTuple):
+    line: int
+    message: str
+
+    def __str__(self) -> str:
+        return f"line {self.line}: {self.message}"
+
+
+class BadFile(InvalidRequest):
+    """The input cannot be run, and nothing was submitted. `problems` has its first bad rows."""
+
+    def __init__(self, message: str, problems: Sequence[Problem] = ()) -> None:
+        super().__init__(message)
+        self.problems = list(problems)
+
+
+class BatchConflict(JobConflict):
+    """Going on would destroy or mix what the output holds, or another process is writing it."""

@@ -1,0 +1,63 @@
+"""The lines of OpenAI's batch files. What is inside them is the gateway's business."""
+
+from typing import Any
+
+from tokenq.batch.rows import Row
+from tokenq.gateway.openai import shapes
+from tokenq.gateway.openai.requests import ChatBody, CompletionBody, EmbeddingBody, Fields
+from tokenq_schemas.errors import InvalidRequest
+from tokenq_schemas.events import Failure
+from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, Kind, Request
+from tokenq_schemas.results import Result
+
+_ROUTES: dict[str, type[CompletionBody | ChatBody | EmbeddingBody]] = {
+    "/v1/completions": CompletionBody,
+    "/v1/chat/completions": ChatBody,
+    "/v1/embeddings": EmbeddingBody,
+}
+
+
+def request_of(row: Row, defaults: dict[Kind, Fields]) -> Request:
+    """Also leaves in the row what its answer will need."""
+    url, body = row.fields.get("url"), row.fields.get("body")
+    if not isinstance(url, str) or url not in _ROUTES:
+        raise InvalidRequest(f"url: must be one of {', '.join(_ROUTES)}")
+    if row.custom_id is None:
+        raise InvalidRequest("custom_id: Field required")
+    if row.fields.get("method", "POST") != "POST":
+        raise InvalidRequest("method: must be POST")
+    if unknown := row.fields.keys() - {"method", "url", "body"}:
+        raise InvalidRequest(f"{min(unknown):.80}: unknown field beside the body")
+    dialect = _ROUTES[url]
+    if not isinstance(body, dict) or body.get(dialect.subject) is None:
+        raise InvalidRequest(f"body: must be an object with {dialect.subject}, for {url}")
+    body = defaults["embed" if dialect is EmbeddingBody else "generate"] | {
+        name: value for name, value in body.items() if value is not None
+    }
+    del body["stream"]  # a file holds whole answers
+    body.pop("stream_options", None)
+    if refused := dialect.refused & body.keys():
+        raise InvalidRequest(f"{min(refused)}: not a field of {url}")
+    options, fields = dialect.read(body)
+    row.kept = [url, options.model_dump(exclude_defaults=True)]
+    if isinstance(options, EmbeddingBody):
+        return EmbeddingRequest.model_validate(fields | {"stream": False})
+    return options.request(fields)
+
+
+def answer(row: Row, outcome: Result | Failure) -> Fields:
+    line: Fields = {"id": f"batch_req_{row.line}", "custom_id": row.custom_id}
+    if isinstance(outcome, Failure):
+        return line | {"response": None, "error": outcome}
+    response = {"status_code": 200, "request_id": outcome.job_id, "body": _body(row, outcome)}
+    return line | {"response": response, "error": None}
+
+
+def _body(row: Row, result: Result) -> dict[str, Any]:
+    url, given = row.kept
+    options = _ROUTES[url].model_validate(given)
+    if isinstance(options, EmbeddingBody):
+        return shapes.embeddings(result, result.job_id, options.encoding_format == "base64")
+    shape = shapes.ChatShape if isinstance(options, ChatBody) else shapes.CompletionShape
+    request = GenerationRequest.model_validate_json(row.request)
+    return shape(options, request).whole(result, result.job_id)

@@ -1,0 +1,33 @@
+"""The order in which to submit rows. The queue can group only the rows that it holds at once."""
+
+import struct
+from array import array
+
+from tokenq_schemas.prefixes import prefix_hashes, prompt_bytes
+from tokenq_schemas.requests import GenerationRequest, Request
+
+_SLOTS = 2**22
+_HASH_CHARS = 6
+
+
+class Ranker:
+    """Ranks rows so that each follows the earliest rows with which it shares the most.
+
+    Rows that share nothing keep their order, so that the output grows while the batch runs. A rank
+    lists, for each chunk of the prompt, the first row that had that chunk. The table has a fixed
+    size: a collision moves a group forward, and does not split it.
+    """
+
+    def __init__(self) -> None:
+        self._first_rows = array("I", [0]) * _SLOTS
+
+    def rank(self, number: int, request: Request | None) -> bytes:
+        """For rows numbered from 1, in turn."""
+        firsts, table = [], self._first_rows
+        if isinstance(request, GenerationRequest):
+            hashes = prefix_hashes(prompt_bytes(request), f"{request.model} {request.cache_salt}")
+            for start in range(0, len(hashes), _HASH_CHARS):
+                slot = int(hashes[start : start + _HASH_CHARS], 16) % _SLOTS
+                table[slot] = table[slot] or number
+                firsts.append(table[slot])
+        return struct.pack(f">{len(firsts) or 1}I", *(firsts or [number]))

@@ -1,0 +1,24 @@
+"""How far a batch has come."""
+
+from typing import Literal
+
+from tokenq_schemas.output import Record
+
+
+class BatchStatus(Record):
+    state: Literal["running", "interrupted", "cancelled", "finished"]
+    total: int
+    succeeded: int = 0
+    failed: int = 0
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    completion_tokens: int = 0
+    tokens_per_second: float | None = None
+    """Generated, over the last minute. For embeddings, read."""
+    seconds_left: float | None = None
+    note: str | None = None
+    """What a running batch waits for, or what interrupted it."""
+
+    @property
+    def done(self) -> int:
+        return self.succeeded + self.failed
