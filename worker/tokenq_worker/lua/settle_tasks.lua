@@ -1,0 +1,42 @@
+#!lua flags=allow-oom
+-- Records what became of messages that take_tasks.lua leased. Safe to repeat.
+-- Arguments: model, then for each: id, and `adopted` with the message less its request, or
+--   `refused` with the failure as JSON, or `later` with the Unix time at which it is due, or
+--   `overflow` with the priority whose queue is full.
+--include finish
+local model = ARGV[2]
+local inbox = key('inbox', model)
+
+local function report(id)
+  redis.call('ZADD', key('outbox', 'celery'), 'NX', now, id)
+end
+
+for i = 3, #ARGV, 3 do
+  local id, verdict, detail = unpack(ARGV, i, i + 2)
+  local task = key('task', id)
+  local taken, revoked, failure = unpack(redis.call('HMGET', task, 'taken', 'revoked', 'failure'))
+  if verdict == 'adopted' and (revoked or failure or not taken) then
+    finish(id, 'cancelled') -- it was called off while it was being submitted
+  end
+  if redis.call('ZREM', inbox, id) == 1 and taken then
+    if verdict == 'adopted' then
+      redis.call('HSET', task, 'message', detail)
+      -- The same request may have had this id before, and then submitting changed nothing.
+      if is_active(load(id, 'state').state) then
+        redis.call('HSET', key('job', id), 'celery', 1)
+      else
+        report(id)
+      end
+    elseif verdict == 'refused' then
+      redis.call('HSET', task, 'failure', detail)
+      report(id)
+    elseif revoked then
+      redis.call('ZADD', inbox, now, id)
+    elseif verdict == 'later' then
+      redis.call('ZADD', inbox, detail * SECOND, id)
+    else
+      redis.call('ZADD', key('overflow', queue_of(model, detail).name), taken, id)
+    end
+  end
+end
+return 'settled'
