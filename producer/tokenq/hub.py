@@ -9,6 +9,7 @@ import os
 import threading
 from contextlib import suppress
 from functools import cache
+from typing import Any
 
 from redis import RedisError
 from redis.asyncio.connection import AbstractConnection
@@ -49,9 +50,8 @@ class Hub:
             self._note_change(mailbox.channel)
 
     async def close(self) -> None:
-        if self._task:
-            self._task.cancel()
-            await asyncio.wait([self._task])
+        while self._task and self._task.cancel():  # on Python 3.11, redis-py can swallow one
+            await asyncio.wait([self._task], timeout=_RECONNECT_PAUSE)
 
     def _note_change(self, channel: str) -> None:
         self._changed.add(channel)
@@ -61,8 +61,8 @@ class Hub:
         return [mailbox for mailboxes in self._mailboxes.values() for mailbox in mailboxes]
 
     async def _run(self) -> None:
-        pool = self._address.async_pool(socket_timeout=None)
         while self._mailboxes:
+            pool: Any = self._address.async_pool(socket_timeout=None, health_check_interval=0)
             connection = pool.make_connection()
             try:
                 await self._serve(connection)
@@ -72,8 +72,11 @@ class Hub:
                 await asyncio.sleep(_RECONNECT_PAUSE)
             finally:
                 self._subscribed.clear()
+                self._changed.clear()
                 with suppress(RedisError):
                     await connection.disconnect(nowait=True)
+                    if self._address.master:
+                        await pool.sentinel_manager.aclose()
 
     async def _serve(self, connection: AbstractConnection) -> None:
         async with asyncio.timeout(_TICK):
@@ -119,10 +122,22 @@ class Hub:
             await asyncio.sleep(_TICK)
             if not self._answered:
                 raise TimeoutError
+            if self._address.master:
+                await _check_master(connection)
             for mailbox in self._everyone():
                 if not mailbox.heard:
                     mailbox.poke()
                 mailbox.heard = False
+
+
+async def _check_master(connection: Any) -> None:
+    """A replaced master goes on answering, with no events, until the Sentinels tell it."""
+    with suppress(RedisError):
+        if await connection.connection_pool.get_master_address() != (
+            connection.host,
+            connection.port,
+        ):
+            raise ConnectionError("the Sentinels name another master")
 
 
 _STARTING = threading.Lock()

@@ -1,5 +1,6 @@
 """Turns a Redis URL into connection pools."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -10,14 +11,9 @@ import redis.asyncio
 from tokenq_schemas.errors import RedisUnavailable
 
 _SENTINEL_SCHEMES = {"sentinel": "redis", "sentinels": "rediss"}
-_DEFAULTS: dict[str, Any] = {
-    "protocol": 2,
-    "decode_responses": True,
-    "encoding_errors": "replace",
-    "socket_timeout": 5,
-    "socket_connect_timeout": 3,
-    "socket_keepalive": True,
-}
+_DEFAULTS: dict[str, Any] = {"socket_timeout": 5, "socket_connect_timeout": 3}
+_FIXED: dict[str, Any] = {"protocol": 2, "decode_responses": True, "encoding_errors": "replace"}
+"""What replies look like, which a URL shared with another program must not change."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,7 +21,7 @@ class Address:
     """A plain URL, or the name of a master and the Sentinels that know where it is.
 
     With Sentinel, `url` has the credentials, database and options, and its host means nothing.
-    The option `sentinel_password` is for the Sentinels themselves.
+    The options `sentinel_username` and `sentinel_password` are for the Sentinels themselves.
     """
 
     url: str
@@ -39,12 +35,17 @@ class Address:
     @classmethod
     def parse(cls, url: str) -> "Address":
         try:
-            return cls._parse(url)
-        except ValueError:
+            address = cls._parse(url)
+            address.pool().make_connection()  # checks the options, and connects to nothing
+        except TypeError as error:
+            problem = str(error).rpartition("() ")[2]
+            raise RedisUnavailable(f"the Redis URL has a bad option: {problem}") from None
+        except (ValueError, redis.RedisError):
             raise RedisUnavailable(
                 "the Redis URL is malformed: use redis://[user:password@]host:port/db, with special"
                 " characters percent-encoded, or rediss://, unix:// or sentinel://host:port/master"
             ) from None
+        return address
 
     @classmethod
     def _parse(cls, url: str) -> "Address":
@@ -52,9 +53,11 @@ class Address:
         credentials, at, hosts = parts.netloc.rpartition("@")
         label = f"{parts.scheme}://{hosts}{parts.path}"
         if parts.scheme not in _SENTINEL_SCHEMES:
+            if parts.scheme != "unix" and not re.fullmatch(r"/?\d*/?", parts.path):
+                raise ValueError  # redis-py would use database 0
             return cls(url, label, dict(redis.connection.parse_url(url)))
         master, _, db = parts.path.removeprefix("/").partition("/")
-        if not master:
+        if not re.fullmatch(r"[^/@]+/\d*", f"{master}/{db}"):
             raise ValueError
         places = [urlsplit(f"//{host}") for host in hosts.split(",")]
         sentinels = tuple((place.hostname or "localhost", place.port or 26379) for place in places)
@@ -68,13 +71,14 @@ class Address:
     @property
     def tls(self) -> dict[str, Any] | None:
         """The `ssl_*` options, or None without TLS."""
-        if not self.url.startswith("rediss:"):
+        if not self.url.lower().startswith("rediss:"):
             return None
         return {name: value for name, value in self.options.items() if name.startswith("ssl_")}
 
     @property
     def sentinel_options(self) -> dict[str, Any]:
         return {
+            "username": self.options.get("sentinel_username"),
             "password": self.options.get("sentinel_password"),
             "socket_timeout": 1,
             "socket_connect_timeout": 1,
@@ -90,11 +94,13 @@ class Address:
         return pool
 
     def _pool(self, library: Any, overrides: dict[str, Any]) -> Any:
-        options = _DEFAULTS | overrides
+        options = _DEFAULTS | library.connection.parse_url(self.url) | _FIXED | overrides
+        if "path" not in options:
+            options.setdefault("socket_keepalive", True)
         if self.master is None:
-            return library.ConnectionPool.from_url(self.url, **options)
-        options |= self.options | {"ssl": self.tls is not None}
-        for name in ("host", "connection_class", "sentinel_password"):
+            return library.ConnectionPool(**options)
+        options["ssl"] = self.tls is not None
+        for name in ("host", "connection_class", "sentinel_username", "sentinel_password"):
             options.pop(name, None)
         manager = library.Sentinel(self.sentinels, sentinel_kwargs=self.sentinel_options)
         return library.SentinelConnectionPool(self.master, manager, **options)

@@ -1,11 +1,14 @@
 """The Celery app: one task, the bootstep that holds the engine, and revoking."""
 
+import os
+import threading
 from concurrent.futures import Future
 from typing import Any
 
 from celery import Celery, bootsteps
 from celery.exceptions import WorkerShutdown
 from celery.worker import control, state
+from celery.worker.consumer import Consumer
 from kombu.utils.functional import maybe_list
 
 from tokenq_schemas.keys import TASK_NAME
@@ -16,6 +19,19 @@ from tokenq_worker.transport import transport_for
 
 _MOST_THREADS = 8192
 """Admission limits the jobs. The pool starts a thread only when a job needs one."""
+_RECONNECT_PAUSE = 0.25
+_FAREWELL_SECONDS = 5
+"""Celery's time to close its connections after the service is over. Redis may be away."""
+
+
+class _Consumer(Consumer):  # type: ignore[misc]
+    def ensure_connected(self, conn: Any) -> Any:
+        """Celery would wait up to 30 s between tries, and log each. The heartbeat logs outages."""
+        return conn.ensure_connection(
+            interval_start=_RECONNECT_PAUSE,
+            interval_max=_RECONNECT_PAUSE,
+            callback=state.maybe_shutdown,
+        )
 
 
 def create_app(thread: ServiceThread) -> Celery:
@@ -23,7 +39,11 @@ def create_app(thread: ServiceThread) -> Celery:
     app = Celery("tokenq")
     app.conf.update(
         broker_config(service.store.address),
+        # The transport knows the address. For some URLs kombu would put its own in its place.
+        broker_url="redis://tokenq",
+        broker_use_ssl=False,
         broker_transport=transport_for(thread),
+        worker_consumer=_Consumer,
         task_default_queue=service.store.keys.queue(service.model),
         task_ignore_result=True,
         worker_pool="threads",
@@ -69,6 +89,9 @@ def _engine_step(thread: ServiceThread) -> type:
 
 def _stop_celery(outcome: Future[int]) -> None:
     state.should_stop = outcome.result()
+    backstop = threading.Timer(_FAREWELL_SECONDS, os._exit, [outcome.result()])
+    backstop.daemon = True
+    backstop.start()
 
 
 def _revoke_durably(thread: ServiceThread) -> None:

@@ -61,7 +61,7 @@ class Heartbeat:
         beat = Call("heartbeat", self._settings.name, self._model, self._report(), *held)
         for job_id, fence in await run(beat, patience):
             self._roster.release((job_id, fence))
-        for job_id in await run(Call("sweep", self._model, self._settings.tick), patience):
+        for job_id in await run(Call("sweep", self._model), patience):
             log.warning("recovered a job whose lease ran out", job_id=job_id)
 
     async def leave(self) -> None:

@@ -50,9 +50,11 @@ class Relay:
                 self._release(key)
 
     async def _write(self, call: Call) -> Any:
+        problem = ""
         while True:
             try:
                 return await self._store.run(call, patience=math.inf)
             except TokenqError as error:
-                log.error("cannot write to Redis; trying again", reason=str(error))
+                if problem != (problem := str(error)):
+                    log.error("cannot write to Redis; trying again", reason=problem)
                 await asyncio.sleep(1)

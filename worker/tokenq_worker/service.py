@@ -11,7 +11,7 @@ from tokenq_schemas.errors import TokenqError
 from tokenq_schemas.fleet import Phase
 from tokenq_schemas.requests import parse_request
 from tokenq_schemas.store import AsyncStore
-from tokenq_worker import watchdog
+from tokenq_worker import durability, watchdog
 from tokenq_worker.admission import Admission
 from tokenq_worker.formatters.registry import Formatters
 from tokenq_worker.heartbeat import Heartbeat
@@ -59,6 +59,7 @@ class Service:
         """Returns whether the engine was sound to the end."""
         await self._heartbeat.beat(patience=None)
         upkeep = [self._heartbeat.run(), self.roster.relay.run(), self.intake.send_nudges()]
+        upkeep.append(durability.watch(self.store))
         try:
             await _first(self._live(on_ready), *upkeep, *map(self._keep_up, sidelines))
         finally:
@@ -106,6 +107,8 @@ class Service:
         await self.intake.close()
         self.roster.hand_back_all(engine_died=self.phase in ("dead", "hung"))
         await _first(self.roster.empty.wait(), asyncio.sleep(_HAND_BACK_SECONDS))
+        if left := len(self.roster.jobs):
+            log.warning("Redis is away; these jobs move on when their leases run out", jobs=left)
 
     async def _watch(self, runner: Runner) -> None:
         self._engine_failed(await watchdog.until_failure(runner))

@@ -7,10 +7,13 @@ acknowledgement, guards against loss, so nothing here restores messages.
 
 import json
 import time
+from contextlib import suppress
 from typing import Any
 
 from kombu.transport import redis, virtual
+from redis import RedisError
 
+from tokenq_schemas.address import Address
 from tokenq_schemas.keys import TASK_NAME
 from tokenq_worker.claims import Claim
 from tokenq_worker.service_thread import ServiceThread
@@ -28,15 +31,70 @@ class _QoS(redis.QoS):  # type: ignore[misc]
         """Leave alone the unacknowledged messages of other Celery apps on this Redis."""
 
 
+class _Channel(redis.Channel):  # type: ignore[misc]
+    """Reaches Redis as the rest of tokenq does, and needs no room in it."""
+
+    QoS = _QoS
+    address: Address
+    _master: tuple[str, int] | None = None
+
+    def follow_master(self, master: tuple[str, int] | None) -> None:
+        """Make Celery reconnect after a failover: doorbells ring on the new master only."""
+        before, self._master = self._master, master
+        connection = self.client.connection
+        if before and master != before and master != (connection.host, connection.port):
+            raise ConnectionError("the Sentinels name another master")
+
+    def _get_pool(self, asynchronous: bool = False) -> Any:
+        self.keyprefix_fanout = redis.Channel.keyprefix_fanout.format(db=self.address.db)
+        pool: Any = self.address.pool(
+            decode_responses=False, health_check_interval=self.health_check_interval
+        )
+        channel = self
+
+        class Polled(pool.connection_class):  # type: ignore[misc]
+            def disconnect(self, *args: Any, **kwargs: Any) -> None:
+                super().disconnect(*args, **kwargs)
+                if channel._registered:
+                    channel._on_connection_disconnect(self)
+
+        if asynchronous:
+            pool.connection_class = Polled
+        return pool
+
+    def _queue_bind(self, exchange: str, routing_key: str, pattern: str, queue: str) -> None:
+        """Nobody looks up a worker's bindings. Storing them would fail on a full Redis."""
+        if self.typeof(exchange).type == "fanout":
+            self._fanout_queues[queue] = exchange, routing_key.replace("#", "*")
+
+    def _new_queue(self, *args: Any, **kwargs: Any) -> None:
+        """Would start the upkeep of stored bindings."""
+
+    def _delete(self, *args: Any, **kwargs: Any) -> None:
+        """As nothing was stored, there is nothing to remove."""
+
+    def _has_queue(self, queue: str, **kwargs: Any) -> bool:
+        return True
+
+    def _size(self, queue: str) -> int:
+        """Asked at each declaration, and never used."""
+        return 0
+
+    def _put_fanout(self, *args: Any, **kwargs: Any) -> None:
+        """Celery would stop consuming to retry a heartbeat, or keep them all through an outage."""
+        with suppress(RedisError):
+            super()._put_fanout(*args, **kwargs)
+
+
 def transport_for(thread: ServiceThread) -> type:
     service = thread.service
     queue = service.store.keys.queue(service.model)
-    stock = redis.SentinelTransport if service.store.address.master else redis.Transport
 
-    class Channel(stock.Channel):  # type: ignore[misc,name-defined]
-        QoS = _QoS
+    class Channel(_Channel):
+        address = service.store.address
 
         def _brpop_start(self, timeout: float | None = None) -> None:
+            self.follow_master(service.store.master)
             self._in_poll = self.client.connection
             self._brpop_sent_at = time.monotonic()
             self.client.connection.send_command("BRPOP", *service.intake.lists, self.brpop_timeout)
@@ -49,13 +107,13 @@ def transport_for(thread: ServiceThread) -> type:
                 raise
             finally:
                 self._in_poll = None
-            if not rang:
+            if not rang or self._closing:  # the next sweep replaces the doorbell
                 raise virtual.Empty
             for claim in thread.submit(service.intake.claim()).result():
                 self.connection._deliver(_message(claim, queue), queue)
             return True
 
-    return type("Transport", (stock,), {"Channel": Channel})
+    return type("Transport", (redis.Transport,), {"Channel": Channel})
 
 
 def _message(claim: Claim, queue: str) -> dict[str, Any]:

@@ -1,21 +1,22 @@
 #!lua flags=allow-oom
 -- Upkeep that every worker does at each heartbeat: hands back jobs whose lease ran out, ends those
 -- past their timeout, and replaces the lost doorbells of its model.
--- Arguments: model, seconds between heartbeats.
+-- Arguments: model.
 -- Returns: the ids of the jobs that were handed back.
 --include hand_back
-local model, interval = ARGV[2], ARGV[3] * SECOND
+local model, lease = ARGV[2], config.lease * SECOND
 local MOST_AT_ONCE = 1000
 
 local function overdue(name)
   return redis.call('ZRANGEBYSCORE', key(name), '-inf', now, 'LIMIT', 0, MOST_AT_ONCE)
 end
 
--- After a gap in sweeping, Redis may have been away, and live workers need time to renew.
+-- After a gap in sweeping, Redis may have been away, and live workers need time to reconnect
+-- and renew. A shorter gap leaves them that much of their leases anyway.
 local last = redis.call('HMGET', key('sweep'), 'at', 'grace_until')
 local grace_until = tonumber(last[2]) or 0
-if not last[1] or now - last[1] > 3 * interval then
-  grace_until = now + 3 * interval
+if not last[1] or now - last[1] > lease / 3 then
+  grace_until = now + lease * 2 / 3
 end
 redis.call('HSET', key('sweep'), 'at', now, 'grace_until', grace_until)
 redis.call('PEXPIRE', key('sweep'), math.ceil(config.lease * 1000))

@@ -20,6 +20,11 @@ local function writable(id, fence, seq)
     length = redis.call('HGET', key('job', id), 'fence') == fence
       and redis.call('XLEN', key('log', id))
   end
+  if length == 0 then -- evicted or deleted, and with it events that this claim cannot send again
+    redis.call('HDEL', key('job', id), 'started', 'progress')
+    hand_back(id, 'rewound')
+    length = false
+  end
   if not length or length < seq then
     refused[#refused + 1] = { id, fence, length and 'behind' or 'fenced', length or 0 }
     lengths[claim] = false
@@ -38,7 +43,8 @@ end
 
 for first = 3, #ARGV, NOTE_FIELDS do
   local id, fence, seq, progress, ending, detail = unpack(ARGV, first, first + NOTE_FIELDS - 1)
-  if writable(id, fence, tonumber(seq)) then
+  -- A longer log means that this call was held up on the way, and overtaken by its repeat.
+  if writable(id, fence, tonumber(seq)) == tonumber(seq) then
     if progress ~= '' then
       redis.call('HSET', key('job', id), 'progress', progress)
       redis.call('HSETNX', key('job', id), 'first_token', now)

@@ -1,0 +1,3 @@
+#!lua flags=no-writes
+-- Returns: the parts of INFO with the eviction and persistence settings. Hosted Redis has no CONFIG.
+return redis.call('INFO', 'memory', 'persistence')
