@@ -1,11 +1,13 @@
 """A real Redis on loopback. Set TEST_REDIS_SERVER to try another build, such as Valkey."""
 
 import os
+import signal
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import redis
 
-from tests.support.processes import Process, free_port
+from tests.support.processes import Process, free_port, wait_until
 
 SERVER = os.environ.get("TEST_REDIS_SERVER", "redis-server")
 
@@ -22,19 +24,93 @@ class RedisServer:
 
     def start(self):
         """Also starts it again after `kill`, with its data."""
-        argv = [SERVER, "--bind", "127.0.0.1", "--port", self.port, "--dir", self.folder]
-        argv += ["--appendonly", "yes", "--save", "", "--maxmemory-policy", "noeviction"]
-        self.process = Process([*argv, *self.options], self.folder / "redis.log")
-        self.process.wait_for(self._answers)
+        self.process = Process(self._argv(), self.folder / "redis.log")
+        self.process.wait_for(self._answers, timeout=60)
 
     def kill(self):
         self.process.kill()
         self.redis.connection_pool.disconnect()
+
+    def drop_connections(self):
+        for kind in ("normal", "pubsub"):
+            self.redis.client_kill_filter(_type=kind)
+
+    @contextmanager
+    def frozen(self):
+        """Connections open and commands are sent, but nothing is answered."""
+        self.process.signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.signal(signal.SIGCONT)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exc_info):
+        self.kill()
+
+    def _argv(self):
+        argv = [SERVER, "--bind", "127.0.0.1", "--port", self.port, "--dir", self.folder]
+        argv += ["--appendonly", "yes", "--save", "", "--maxmemory-policy", "noeviction"]
+        # Like `always`, this writes before it answers, so that `kill` loses nothing. It only
+        # does not wait for the disk. `everysec` holds writes back while the disk is slow.
+        return [*argv, "--appendfsync", "no", *self.options]
 
     def _answers(self):
         try:
             return self.redis.ping()
         except redis.AuthenticationError:
             return True
-        except redis.ConnectionError:
+        except (redis.ConnectionError, redis.TimeoutError):
             return False
+
+
+class _Sentinel(RedisServer):
+    def _argv(self):
+        config = self.folder / "sentinel.conf"
+        config.write_text("\n".join(["bind 127.0.0.1", f"port {self.port}", *self.options, ""]))
+        return [SERVER, config, "--sentinel", "--dir", self.folder]
+
+
+class SentinelGroup(ExitStack):
+    """A master, its replica and three Sentinels. Use it with `with`."""
+
+    NAME = "main"
+
+    def __init__(self, folder, down_after=1.0):
+        super().__init__()
+        self._folder, self._down_after = Path(folder), down_after
+
+    def __enter__(self):
+        with ExitStack() as started:
+            self._start(started.enter_context)
+            self.push(started.pop_all())
+        return self
+
+    def _start(self, own):
+        self.master = own(RedisServer(self._folder / "master", "--repl-diskless-sync-delay", 0))
+        follow = "--replicaof", "127.0.0.1", self.master.port
+        self.replica = own(RedisServer(self._folder / "replica", *follow))
+        wait_until(lambda: self.replica.redis.info()["master_link_status"] == "up")
+        lines = (
+            f"sentinel monitor {self.NAME} 127.0.0.1 {self.master.port} 2",
+            f"sentinel down-after-milliseconds {self.NAME} {self._down_after * 1000:.0f}",
+            f"sentinel failover-timeout {self.NAME} 4000",
+        )
+        self.sentinels = [own(_Sentinel(self._folder / f"sentinel{n}", *lines)) for n in range(3)]
+        wait_until(lambda: all(map(self._knows_the_others, self.sentinels)), 60)
+        hosts = ",".join(f"127.0.0.1:{sentinel.port}" for sentinel in self.sentinels)
+        self.url = f"sentinel://{hosts}/{self.NAME}/0"
+
+    def has_failed_over(self):
+        return all(
+            sentinel.redis.sentinel_master(self.NAME)["port"] == self.replica.port
+            for sentinel in self.sentinels
+            if sentinel.process.alive
+        )
+
+    def _knows_the_others(self, sentinel):
+        replicas = sentinel.redis.sentinel_slaves(self.NAME)
+        links = [replica["master-link-status"] for replica in replicas]
+        return links == ["ok"] and len(sentinel.redis.sentinel_sentinels(self.NAME)) == 2

@@ -1,0 +1,117 @@
+"""Each kind of URL, for both clients, the worker and Celery's remote control."""
+
+import re
+import subprocess
+import tempfile
+from urllib.parse import quote
+
+import pytest
+
+from tests.support.outages import LiveReader, answers_ping, both_clients, complaints
+from tests.support.processes import ROOT, free_port
+from tests.support.redis_server import RedisServer
+from tests.support.stack import Stack
+from tokenq import Client
+from tokenq_schemas.errors import RedisUnavailable
+
+PASSWORD = "p@ss/w:rd;#%+"
+
+
+def check_everything_works(url, folder, prefix=None):
+    with Stack(url, folder, prefix) as stack, both_clients(stack) as clients:
+        worker = stack.worker()
+        for client in clients:
+            LiveReader(client, "hello " * 200, 20).check()
+        failing = stack.client.submit(prompt="!fail:1", idempotency_key="once", timeout=600)
+        assert next(stack.client.results([failing], timeout=60)).status == "failed"
+        assert stack.client.failed()[0].job_id == failing.id
+        failing.delete()
+        assert answers_ping(url, worker)
+        worker.popen.terminate()
+        assert worker.wait(60) == 0
+        assert [line["event"] for line in complaints(worker)] == ["job failed"]
+
+
+@pytest.mark.slow
+def test_tls_with_client_certificates(tmp_path):
+    key, cert, port = tmp_path / "key.pem", tmp_path / "cert.pem", free_port()
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=test"
+    names = "-addext", "subjectAltName=IP:127.0.0.1"
+    argv = ["openssl", *request.split(), *names, "-keyout", key, "-out", cert]
+    subprocess.run(argv, check=True, capture_output=True)
+    files = "--tls-cert-file", cert, "--tls-key-file", key, "--tls-ca-cert-file", cert
+    with RedisServer(tmp_path / "redis", "--tls-port", port, *files):
+        url = f"rediss://127.0.0.1:{port}/0?ssl_certfile={cert}&ssl_keyfile={key}"
+        check_everything_works(f"{url}&ssl_ca_certs={cert}", tmp_path)
+        with Client(url) as client, pytest.raises(RedisUnavailable, match="certificate verify"):
+            client.models()
+
+
+@pytest.mark.slow
+def test_a_unix_socket_with_a_password_and_another_database(tmp_path):
+    with (
+        tempfile.TemporaryDirectory() as short,  # a socket's path holds about 100 bytes
+        RedisServer(tmp_path / "redis", "--unixsocket", f"{short}/redis.sock") as server,
+    ):
+        server.redis.config_set("requirepass", PASSWORD)
+        url = f"unix://:{quote(PASSWORD, safe='')}@{short}/redis.sock?db=3"
+        check_everything_works(url, tmp_path)
+        assert list(server.redis.info("keyspace")) == ["db3"]
+
+
+def add_documented_user(server, *changes):
+    page = (ROOT / "docs/reliability.md").read_text()
+    text = re.search(r"ACL SETUSER tokenq on >PASSWORD ([^`]+)```", page)[1]
+    rules = [rule.replace("/0.", "/5.") for rule in text.split()]
+    server.redis.execute_command("ACL SETUSER", "tokenq", "on", f">{PASSWORD}", *rules, *changes)
+    return f"redis://tokenq:{quote(PASSWORD, safe='')}@127.0.0.1:{server.port}/5"
+
+
+@pytest.mark.slow
+def test_the_documented_acl_on_another_database(own_redis, tmp_path):
+    check_everything_works(add_documented_user(own_redis), tmp_path, prefix="tokenq")
+    assert [(entry["reason"], entry["object"]) for entry in own_redis.redis.acl_log()] == []
+    assert list(own_redis.redis.info("keyspace")) == ["db5"]
+
+
+@pytest.mark.parametrize("change", ["resetpass", "-evalsha", "-hgetall", "resetkeys"])
+def test_a_refusal_names_the_acl_and_not_the_password(own_redis, change):
+    with (
+        Client(add_documented_user(own_redis, change)) as client,
+        pytest.raises(RedisUnavailable, match=r"refused this client.*ACL") as refusal,
+    ):
+        client.models()
+    assert "p@ss" not in str(refusal.value)
+    assert "p%40ss" not in str(refusal.value)
+
+
+def test_a_client_needs_only_the_start_of_the_acl(own_redis):
+    url = add_documented_user(own_redis, "-info", "-@set", "-psubscribe", "-multi", "-script")
+    with Client(url) as client:
+        client.register_model("any")
+        job = client.submit(prompt="hello")
+        job.stop()
+        assert [event.type for event in job.stream(timeout=60)] == ["done"]
+
+
+def test_options_that_change_replies_are_overruled(served):
+    with Client(served.url + "?protocol=3&health_check_interval=1", prefix=served.prefix) as client:
+        LiveReader(client, "hello", 20).check()
+
+
+@pytest.mark.parametrize(
+    ("url", "message"),
+    [
+        ("127.0.0.1:1", "malformed"),
+        ("redis://127.0.0.1:1/jobs", "malformed"),
+        ("redis://user:1/secret@127.0.0.1:1/0", "malformed"),
+        ("sentinel://127.0.0.1:1", "malformed"),
+        ("sentinel://127.0.0.1:1/main/jobs", "malformed"),
+        ("redis://:secret@127.0.0.1:1/0?tls=true", "bad option.*'tls'"),
+        ("rediss://127.0.0.1:1/0?ssl_cert_reqs=maybe", "malformed"),
+    ],
+)
+def test_a_bad_url_is_refused_at_once(url, message):
+    with pytest.raises(RedisUnavailable, match=message) as refusal:
+        Client(url)
+    assert "secret" not in str(refusal.value)
