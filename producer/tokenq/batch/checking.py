@@ -121,8 +121,12 @@ class _Check:
             from tokenq.batch import openai
 
             return openai.request_of(row, self._defaults)
-        # Tables that are exported as JSON have null wherever a row sets nothing.
-        given = {name: value for name, value in row.fields.items() if value is not None}
+        # A data frame with gaps is exported with null in each, and 5.0 for the 5s between them.
+        given = {
+            name: int(value) if type(value) is float and value.is_integer() else value
+            for name, value in row.fields.items()
+            if value is not None
+        }
         return parse_request(self._defaults["embed" if "input" in given else "generate"] | given)
 
     def _accept(self, row: Row) -> Request:

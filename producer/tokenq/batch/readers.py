@@ -23,8 +23,7 @@ def read(source: Path, options: Options) -> Iterator[Contents]:
         if format == "csv":
             yield read_table(source, lines, options)
             return
-        filled = ((number, line) for number, line in enumerate(lines, 1) if not line.isspace())
-        filled = ((number, line.removesuffix("\n")) for number, line in filled if line)
+        filled = ((number, line) for number, line in enumerate(map(str.rstrip, lines), 1) if line)
         if format == "jsonl":
             yield _read_jsonl(source, filled)
         else:
@@ -55,7 +54,7 @@ def _object_on(number: int, line: str) -> Row:
         value: Any = from_json(line, allow_inf_nan=False, cache_strings="keys")
     except ValueError as error:
         if line.strip() in ("[", "]"):
-            return Row(number, problem="a list's bracket: write one object a line, and no list")
+            return Row(number, problem="the bracket of a JSON list")
         return Row(number, problem=f"broken JSON: {str(error).replace('line 1 ', '')}")
     if not isinstance(value, dict):
         return Row(number, problem="not a JSON object")

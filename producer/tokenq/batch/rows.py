@@ -50,7 +50,7 @@ def read_lines(path: Path, encoding: str) -> Generator[str, None, None]:
         raise BadFile(
             f"{path}: line {max(number, 1)} is not {encoding.upper()} text: name the file's"
             " encoding with --encoding, such as utf-16 for UTF-16 or cp1252 for Windows' Western"
-            " code page"
+            " code page, or remove its NUL characters"
         ) from None
     except LookupError:
         raise BadFile(f"--encoding: there is no text encoding called {encoding!r}") from None

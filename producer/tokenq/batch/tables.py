@@ -16,7 +16,7 @@ _PLACE = re.compile(r"(\{\{|\}\}|\{[^{}]*\})")
 
 
 def _name(column: str) -> str:
-    return " ".join(column.split()).casefold()
+    return "_".join(column.replace("-", " ").split()).casefold()
 
 
 def _is_place(piece: str) -> bool:
@@ -83,7 +83,11 @@ def _records(
     lines: Iterator[str], delimiter: str, skipped: int
 ) -> Iterator[tuple[int, list[str] | str]]:
     """The line on which each record starts, with its cells or what is wrong with it."""
-    reader = csv.reader(lines, delimiter=delimiter, strict=True)
+    header = next(lines)
+    padded = 0 < header.count(delimiter) == header.count(f"{delimiter} ")  # as typed by hand
+    reader = csv.reader(
+        chain([header], lines), delimiter=delimiter, skipinitialspace=padded, strict=True
+    )
     while True:
         line = skipped + reader.line_num + 1
         try:

@@ -15,7 +15,7 @@ PROMPTS = ["first", "Grüße, 世界", "third"]
 CLEAN = {
     "in.jsonl": "".join(json.dumps({"prompt": p}, ensure_ascii=False) + "\n" for p in PROMPTS),
     "in.csv": 'id,prompt\n1,first\n2,"Grüße, 世界"\n3,third\n',
-    "in.txt": "first\nGrüße, 世界\nthird\n",
+    "in.txt": "first \nGrüße, 世界\nthird\n",
 }
 SAVED = {
     "clean": lambda text: text,
@@ -51,6 +51,7 @@ def test_a_file_as_editors_save_it_reads_as_the_clean_one(idle, name, saved):
         '\ufeffID;Prompt\r\n1;"two\r\nlines, ""quoted"""\r\n2;plain, too\r\n;\r\n',
         'sep=;\nID;Prompt\n1;"two\nlines, ""quoted"""\n2;plain, too',
         'ID\t PROMPT \n1\t"two\nlines, ""quoted"""\n2\tplain, too\n',
+        'ID, Prompt\n1, "two\nlines, ""quoted"""\n2, "plain, too"\n',
         ',\nID,prompt\n1,"two\nlines, ""quoted""",\n2,"plain, too",,\n',
     ],
 )
@@ -105,7 +106,7 @@ def test_a_repeated_custom_id_is_refused_with_both_lines(idle):
         4: "custom_id 'a' is also on line 1",
         5: "custom_id '7' is also on line 2",
     }
-    assert list(problems_in(idle.write("in.csv", "custom_id,prompt\nx,a\nx,b\n"))) == [3]
+    assert list(problems_in(idle.write("in.csv", "Custom ID,prompt\nx,a\nx,b\n"))) == [3]
 
 
 def test_csv_problems_name_the_line_on_which_the_row_starts(idle):
@@ -150,7 +151,11 @@ def test_a_template_takes_any_column_name_and_leaves_cells_alone(idle):
 
 
 def test_defaults_fill_only_what_a_row_leaves_open(desk):
-    rows = [{"prompt": "a"}, {"prompt": "a", "max_tokens": 5}, {"prompt": "a", "max_tokens": None}]
+    rows = [
+        {"prompt": "a"},
+        {"prompt": "a", "max_tokens": 5.0},
+        {"prompt": "a", "max_tokens": None},
+    ]
     source = desk.write("in.jsonl", rows)
     desk.batch.run(source, max_tokens=2)
     assert desk.texts() == [expected_text("a", count) for count in (2, 5, 2)]
