@@ -15,7 +15,7 @@ from tokenq.gateway.errors import ErrorBody, handle_errors
 from tokenq.gateway.guard import LocalOnly
 from tokenq.gateway.openai import routes
 from tokenq.gateway.settings import GatewaySettings
-from tokenq.gateway.streaming import KeepServerSend
+from tokenq.gateway.streaming import StreamingApp
 from tokenq.gateway.tenants import Keyring
 from tokenq_schemas.settings import Settings
 
@@ -29,7 +29,7 @@ def create_app(settings: GatewaySettings) -> FastAPI:
         async with client:
             yield
 
-    app = FastAPI(
+    app = StreamingApp(
         title="tokenq",
         version=version("tokenq"),
         lifespan=lifespan,
@@ -60,5 +60,4 @@ def create_app(settings: GatewaySettings) -> FastAPI:
         )
     if not settings.api_keys:
         app.add_middleware(LocalOnly, origins=settings.cors_origins)
-    app.add_middleware(KeepServerSend)
     return app

@@ -24,7 +24,8 @@ class Gateway:
     settings: GatewaySettings
     client: AsyncClient
     keyring: Keyring
-    closing: bool = False
+    closing_since: float | None = None
+    """On the monotonic clock, once it has been told to shut down."""
 
 
 @dataclass

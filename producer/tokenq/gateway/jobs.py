@@ -11,7 +11,7 @@ from tokenq.async_client import AsyncJob
 from tokenq.gateway.caller import JOB_HEADER, Caller, KeyHolder, Reader
 from tokenq.gateway.document import EVENT_STREAM, takes
 from tokenq.gateway.errors import documented, invalid, translate
-from tokenq.gateway.streaming import Deferred, EventStream, batches, disconnect, unless
+from tokenq.gateway.streaming import Deferred, EventStream, batches, hold, unless
 from tokenq_schemas.errors import TokenqError, WaitTimeout
 from tokenq_schemas.events import Event
 from tokenq_schemas.requests import parse_request
@@ -59,9 +59,12 @@ async def read(
 ) -> Response:
     """The job's state and, once it has ended, its result."""
     job = caller.job(job_id)
-    async with unless(lambda: disconnect(caller)):
-        return await _outcome(caller, job, wait)
-    return Response(status_code=204)  # to nobody
+    if wait:
+        with suppress(WaitTimeout):
+            if result := await unless(hold(caller, grace=0), _result_of(caller, job, wait)):
+                return _shown(caller, result)
+    info = await job.info()
+    return _shown(caller, await _result_of(caller, job) if info.status.ended else info)
 
 
 @router.get(
@@ -89,14 +92,14 @@ async def events(
 async def stop(caller: KeyHolder, job_id: str) -> Response:
     """End the job now and keep its output so far."""
     await (job := caller.job(job_id)).stop()
-    return await _outcome(caller, job)
+    return _shown(caller, await _result_of(caller, job))
 
 
 @router.post("/{job_id}/cancel", response_model=Result)
 async def cancel(caller: KeyHolder, job_id: str) -> Response:
     """End the job now and discard its output."""
     await (job := caller.job(job_id)).cancel()
-    return await _outcome(caller, job)
+    return _shown(caller, await _result_of(caller, job))
 
 
 @router.delete("/{job_id}", status_code=204)
@@ -117,14 +120,7 @@ async def token(
     return ReadToken(token=token, expires_at=expires_at)
 
 
-async def _outcome(caller: Caller, job: AsyncJob, wait: float = 0) -> Response:
-    with suppress(WaitTimeout):
-        return _shown(caller, await result_of(caller, job, wait))
-    info = await job.info()
-    return _shown(caller, await result_of(caller, job) if info.status.ended else info)
-
-
-async def result_of(caller: Caller, job: AsyncJob, wait: float | None = None) -> Result:
+async def _result_of(caller: Caller, job: AsyncJob, wait: float | None = None) -> Result:
     """However the job ended."""
     [result] = [result async for result in caller.gateway.client.results([job], wait)]
     return result
@@ -140,20 +136,21 @@ async def _relay(caller: Caller, job: AsyncJob, after: int, ended: bool, send: S
     client, job_id = caller.gateway.client, caller.tenant.outer_id(job.id)
     settings = client.settings.model_copy(update={"worker_patience": "forever"})
     stream = EventStream(caller, send, {JOB_HEADER: job_id})
-    if not ended:
-        await stream.write(_RECONNECT)
-    try:
-        async with (
-            unless(lambda: stream.keep_alive(resumable=True)),
-            aclosing(client.follow(batches(job.id, after, settings))) as followed,
-        ):
+
+    async def pump() -> None:
+        if not ended:
+            await stream.write(_RECONNECT)
+        async with aclosing(client.follow(batches(job.id, after, settings))) as followed:
             async for batch in followed:
                 await stream.write(b"".join([_frame(event, job_id) for event in batch]))
+
+    try:
+        await unless(stream.keep_alive(grace=0), pump())
     except TokenqError as error:
         if not stream.started:
             raise
         await stream.write(b"event: error\ndata: %b\n\n" % translate(error).to_json().encode())
-    if stream.started:
+    if stream.started or caller.gateway.closing_since:
         await stream.write(b"", more=False)
     else:  # the one answer after which an EventSource does not connect again
         await Response(status_code=204)(caller.http.scope, caller.http.receive, send)

@@ -3,6 +3,7 @@
 import gc
 import resource
 import socket
+import time
 from contextlib import suppress
 
 import uvicorn
@@ -18,7 +19,7 @@ from tokenq_schemas.errors import TokenqError
 class _Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         assert isinstance(self.config.app, FastAPI)
-        self.config.app.state.gateway.closing = True
+        self.config.app.state.gateway.closing_since = time.monotonic()
         await super().shutdown(sockets)
 
 
@@ -37,7 +38,7 @@ def serve(host: str, port: int) -> None:
         ws="none",
         backlog=8192,
         timeout_keep_alive=75,  # longer than clients and proxies keep an idle connection
-        timeout_graceful_shutdown=settings.gateway_grace,
+        timeout_graceful_shutdown=settings.gateway_grace + 5,  # for readers that have stalled
     )
     for dialect in DIALECTS:  # or the first request would wait for this
         dialect.model_rebuild()

@@ -1,11 +1,12 @@
 """Server-sent events. A token costs one wake-up and one write: no timer, lock or middleware."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
 
-from fastapi import Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from fastapi import FastAPI, Response
+from starlette.types import Receive, Scope, Send
 
 from tokenq import following
 from tokenq.following import Following
@@ -14,17 +15,22 @@ from tokenq_schemas.errors import TokenqError
 from tokenq_schemas.events import Delta, Done, Event, Reset, Started
 from tokenq_schemas.settings import Settings
 
+T = TypeVar("T")
+
 _EVENTS = frozenset({Started, Delta, Reset, Done})
 _HEADERS = {
     "content-type": "text/event-stream; charset=utf-8",
     "cache-control": "no-store, no-transform",
     "x-accel-buffering": "no",
 }
+_BATCH = 16
+"""Events in one write. A stalled reader holds them, and with logprobs each is tens of kB."""
+_LONGEST_TICK = 1.5
 _SERVER_SEND = "tokenq.send"
 
 
 def batches(job_id: str, after: int, settings: Settings) -> Following[list[Event]]:
-    """A job's events, with all that are already at hand in one list."""
+    """A job's events, with those that are already at hand together."""
     events = following.events(job_id, after, None, settings)
     batch: list[Event] = []
     reply = None
@@ -33,6 +39,9 @@ def batches(job_id: str, after: int, settings: Settings) -> Following[list[Event
             effect, reply = events.send(reply), None
             if type(effect) in _EVENTS:
                 batch.append(effect)  # type: ignore[arg-type]
+                if len(batch) == _BATCH:
+                    yield batch
+                    batch = []
                 continue
             if batch:
                 yield batch
@@ -45,15 +54,12 @@ def batches(job_id: str, after: int, settings: Settings) -> Following[list[Event
             raise
 
 
-class KeepServerSend:
-    """The outermost layer. It lets a stream's body skip the wrappers that the others put on."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+class StreamingApp(FastAPI):
+    """Lets a stream's body skip the wrappers that each layer puts on `send`."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope[_SERVER_SEND] = send
-        await self._app(scope, receive, send)
+        await super().__call__(scope, receive, send)
 
 
 class Deferred(Response):
@@ -67,29 +73,35 @@ class Deferred(Response):
         await self._respond(send)
 
 
-@asynccontextmanager
-async def unless(ending: Callable[[], Awaitable[object]]) -> AsyncIterator[None]:
-    """Leaves the block early, without an error, if `ending` returns first."""
+async def unless(ending: Coroutine[Any, Any, None], work: Coroutine[Any, Any, T]) -> T | None:
+    """The result of the work, or None if `ending` returns first and cuts it short.
 
-    async def watch() -> None:
-        await ending()
-        block.reschedule(0)
-
+    The work gets a task of its own: waking the request's task would go through every layer.
+    """
+    working, watching = tasks = asyncio.create_task(work), asyncio.create_task(ending)
     try:
-        async with asyncio.timeout(None) as block:
-            watcher = asyncio.create_task(watch())
-            try:
-                yield
-            finally:
-                watcher.cancel()
-    except TimeoutError:
-        if not block.expired():
-            raise
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        watching.cancel()
+        while working.cancel():  # more than once, because on Python 3.11 redis-py can swallow one
+            await asyncio.wait([working], timeout=1)
+    return None if working.cancelled() else working.result()
 
 
-async def disconnect(caller: Caller) -> None:
-    while (await caller.http.receive())["type"] != "http.disconnect":
-        pass
+async def hold(
+    caller: Caller, grace: float, tick: Callable[[], Awaitable[None]] | None = None
+) -> None:
+    """Returns when the caller is gone, or the gateway has been closing for `grace` seconds."""
+    gateway = caller.gateway
+    while not (gateway.closing_since and time.monotonic() >= gateway.closing_since + grace):
+        try:
+            async with asyncio.timeout(min(gateway.settings.keep_alive / 2, _LONGEST_TICK)):
+                while (await caller.http.receive())["type"] != "http.disconnect":
+                    pass
+                return
+        except TimeoutError:
+            if tick:
+                await tick()
 
 
 class EventStream:
@@ -99,28 +111,26 @@ class EventStream:
         self.started = False
         self._caller, self._send, self._headers = caller, send, _HEADERS | headers
         self._server_send: Send = caller.http.scope[_SERVER_SEND]
-        self._quiet = True
+        self._wrote, self._quiet_since = False, time.monotonic()
 
     async def write(self, data: bytes, more: bool = True) -> None:
         """Waits while the reader is not reading, which is what bounds its memory."""
-        self._quiet = False
+        self._wrote = True
         if not self.started:
             self.started = True
             headers = [(name.encode(), value.encode()) for name, value in self._headers.items()]
             await self._send({"type": "http.response.start", "status": 200, "headers": headers})
         await self._server_send({"type": "http.response.body", "body": data, "more_body": more})
 
-    async def keep_alive(self, resumable: bool = False) -> None:
-        """Returns when the reader is gone or, if it can resume, when the gateway is closing."""
-        gateway, silent = self._caller.gateway, 0
-        while not (resumable and gateway.closing):
-            self._quiet = True
-            try:
-                async with asyncio.timeout(gateway.settings.keep_alive / 2):
-                    return await disconnect(self._caller)
-            except TimeoutError:
-                silent = silent + 1 if self._quiet else 0
-            # Before the start it waits in full, as an error can still choose the status until then.
-            if silent >= (1 if self.started else 2):
-                await self.write(b": keep-alive\n\n")
-        return None
+    async def keep_alive(self, grace: float) -> None:
+        """`hold`, with comments to break silences."""
+        await hold(self._caller, grace, self._tick)
+
+    async def _tick(self) -> None:
+        now, longest = time.monotonic(), self._caller.gateway.settings.keep_alive
+        if self._wrote:
+            self._wrote, self._quiet_since = False, now
+        # Before the start it waits in full, as an error can still choose the status until then.
+        elif now - self._quiet_since > longest * (0.4 if self.started else 0.9):
+            await self.write(b": keep-alive\n\n")
+            self._wrote, self._quiet_since = False, now

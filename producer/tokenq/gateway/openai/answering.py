@@ -9,11 +9,11 @@ from starlette.types import Send
 
 from tokenq.async_client import AsyncJob
 from tokenq.gateway.caller import JOB_HEADER, Caller
-from tokenq.gateway.errors import translate
+from tokenq.gateway.errors import ApiError, translate
 from tokenq.gateway.openai.chunks import END, Chunker, frame
 from tokenq.gateway.openai.requests import Dialect, Fields
 from tokenq.gateway.openai.shapes import Shape
-from tokenq.gateway.streaming import EventStream, batches, disconnect, unless
+from tokenq.gateway.streaming import EventStream, batches, hold, unless
 from tokenq_schemas.errors import TokenqError
 from tokenq_schemas.results import Result
 
@@ -23,26 +23,29 @@ class Answer:
         self._caller, self._job, self._options = caller, job, options
         self._id = caller.tenant.outer_id(job.id)
         self._headers = {JOB_HEADER: self._id, "x-request-id": self._id}
+        self._grace = caller.gateway.settings.gateway_grace
         self._ended = False
 
     async def whole(self, shape: Callable[[Result, str], Fields]) -> Response:
         try:
-            async with self._owning_job(), unless(lambda: disconnect(self._caller)):
-                body = to_json(shape(await self._job.result(), self._id))
+            async with self._owning_job():
+                result = await unless(hold(self._caller, self._grace), self._job.result())
+                if result is None:
+                    raise _cut_short()
                 self._ended = True
-                return Response(body, 200, self._headers, "application/json")
-        except TokenqError as error:
+        except (ApiError, TokenqError) as error:
             return self._refusal(error)
-        return Response(status_code=204)  # to nobody
+        return Response(to_json(shape(result, self._id)), 200, self._headers, "application/json")
 
     async def streamed(self, shape: Shape, send: Send) -> None:
         """The status waits for the first output, so that a refusal by the worker is still a 400."""
         stream = EventStream(self._caller, send, self._headers)
-        last = b""
         try:
-            async with self._owning_job(), unless(stream.keep_alive):
-                last = await self._relay(shape, stream)
-        except TokenqError as error:
+            async with self._owning_job():
+                last = await unless(stream.keep_alive(self._grace), self._relay(shape, stream))
+                if last is None:
+                    raise _cut_short()
+        except (ApiError, TokenqError) as error:
             if not stream.started:
                 http = self._caller.http
                 return await self._refusal(error)(http.scope, http.receive, send)
@@ -72,9 +75,14 @@ class Answer:
                 elif not self._ended:
                     await self._job.cancel()
 
-    def _refusal(self, error: TokenqError) -> Response:
+    def _refusal(self, error: Exception) -> Response:
         problem = translate(error)
         problem.headers |= self._headers
         if problem.code in ("job_cancelled", "timeout"):
             problem.headers["x-should-retry"] = "false"  # OpenAI's clients would run it again
         return problem.response()
+
+
+def _cut_short() -> ApiError:
+    """If the caller is still there to read this, it is the gateway that is leaving."""
+    return ApiError(503, "shutting_down", "the gateway is shutting down: send the request again")
