@@ -51,9 +51,8 @@ class Batch:
         Raises BadFile before submitting anything. A row that fails later only counts as `failed`.
         """
         with self._prepared(Path(source), Options(**options), overwrite, retry_failed):
-            stopped = not self._drive(on_progress)
-        status = self._folder.manifest().status
-        return status.model_copy(update={"state": "cancelled"}) if stopped else status
+            self._drive(on_progress)
+            return self._folder.manifest().status
 
     def start(
         self,
@@ -110,17 +109,19 @@ class Batch:
                     self._end(ledger)
         return self.status()
 
-    def _drive(self, on_progress: OnProgress | None = None) -> bool:
-        """For the process that has the lock. Returns false if it was asked to stop."""
+    def _drive(self, on_progress: OnProgress | None = None) -> None:
+        """For the process that has the lock."""
         with self._ledger() as ledger, self._connect(model=ledger.manifest.model) as client:
             if ledger.manifest.output_digest:
-                return True
+                return
             ledger.begin(place_of(client))
             output, saved_at = Output(self.output, ledger), time.monotonic()
             try:
                 for _ in Driver(client, ledger).steps():
                     if self._folder.stop.exists():
-                        return False
+                        with ledger.changing() as manifest:
+                            manifest.status.state = "cancelled"  # whoever asked does the rest
+                        return
                     output.extend()
                     if on_progress:
                         on_progress(ledger.manifest.status.model_copy())
@@ -137,7 +138,6 @@ class Batch:
                 with ledger.changing() as manifest:
                     manifest.status.state, manifest.status.note = "interrupted", str(error)
                 raise
-        return True
 
     def _end(self, ledger: Ledger) -> None:
         Output(self.output, ledger).mend()

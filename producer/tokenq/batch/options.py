@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from tokenq.batch.errors import BadFile
+from tokenq_schemas.errors import describe
 from tokenq_schemas.fields import STRICT
 from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, Request
 
@@ -65,6 +66,11 @@ class Options(BaseModel):
             raise ValueError("model: must be a string")
         if self.delimiter in ('"', "\n", "\r"):
             raise ValueError("delimiter: cannot be a quote or a line break")
+        try:
+            GenerationRequest.model_validate({"prompt": "?"} | self.defaults_for(GenerationRequest))
+        except ValidationError as error:
+            if error.errors()[0]["loc"]:  # whether fields go together depends on the row
+                raise ValueError(describe(error)) from None
         return self
 
     @property

@@ -83,6 +83,8 @@ class Layout(Record):
 
 
 def layout_for(contents: Contents, output: Path, options: Options) -> Layout:
+    if output.suffix.lower() in (".xlsx", ".xls", ".ods", ".parquet"):
+        raise InvalidRequest(f"cannot write {output.suffix} files: name the output .csv or .jsonl")
     delimiter = _DELIMITERS.get(output.suffix.lower())
     for_excel = options.spreadsheet and delimiter is not None
     if for_excel and delimiter == "," and contents.delimiter == ";":

@@ -29,7 +29,7 @@ def batch(
     context: typer.Context,
     source: Annotated[
         Path | None,
-        typer.Argument(metavar="[IN]", help="JSONL, CSV, or text with a prompt a line."),
+        typer.Argument(metavar="IN", help="JSONL, CSV, or text with a prompt a line."),
     ] = None,
     output: Annotated[
         Path | None,

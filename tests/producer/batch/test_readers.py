@@ -129,7 +129,7 @@ def test_csv_problems_name_the_line_on_which_the_row_starts(idle):
         ("in.jsonl", '{"prompt": "a"}', {"chat": True}, "--chat does not apply"),
         ("in.xlsx", "PK", {}, "--format"),
         ("in.txt", "a", {"encoding": "latin-99"}, "no text encoding"),
-        ("in.txt", "a", {"max_tokens": -1}, "max_tokens"),
+        ("in.txt", "a", {"n": 2, "best_of": 1}, "line 1: best_of is below n"),
     ],
 )
 def test_a_file_that_cannot_be_read_says_why(idle, name, content, options, message):
@@ -161,6 +161,8 @@ def test_defaults_fill_only_what_a_row_leaves_open(desk):
     assert desk.texts() == [expected_text("a", count) for count in (2, 5, 2)]
     with pytest.raises(ValidationError, match="max_token: unknown field"):
         desk.batch.run(source, max_token=2)
+    with pytest.raises(ValidationError, match="temperature: Input should be less"):
+        desk.batch.run(source, temperature=9)
 
 
 def test_models_are_checked_before_anything_is_submitted(desk):
@@ -172,6 +174,8 @@ def test_models_are_checked_before_anything_is_submitted(desk):
         desk.batch.run(desk.write("in.txt", "a"), embed=True)
     with pytest.raises(BadFile, match="several choices"):
         Batch(desk.folder / "out.csv", desk.stack.client).run(desk.folder / "in.txt", n=2)
+    with pytest.raises(InvalidRequest, match=r"cannot write \.xlsx"):
+        Batch(desk.folder / "out.xlsx", desk.stack.client).run(desk.folder / "in.txt")
     assert desk.completed() == before
 
 
