@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 from celery import Celery
 from flower.api.control import TaskRevoke
@@ -34,7 +34,7 @@ class TokenqFlower(Flower):  # type: ignore[misc]
         options.basic_auth = [credentials]
         options.enable_events = False  # it would change other Celery apps' workers on this Redis
         options.purge_offline_workers = _SECONDS_SHOWN_OFFLINE
-        options.tasks_columns = "uuid,state,result,kwargs,started,runtime,worker"
+        options.tasks_columns = "uuid,state,result,received,runtime,worker,kwargs"
         logging.getLogger("tornado.access").disabled = True
         celery = Celery("tokenq")
         celery.conf.update(broker_config(store.address))
@@ -91,14 +91,21 @@ class _OnRedis(web.RequestHandler):
 
 
 class _EveryQueue(_OnRedis):
-    """Flower lists only the queues of workers that it has inspected."""
+    """Is its own broker, as Flower's knows only the queues of workers that it has inspected."""
 
-    @web.authenticated
-    async def prepare(self) -> None:
-        self._models = read_overview(await self.call(Call("overview")))
+    def get_broker(self) -> Self:
+        return self
 
-    def get_active_queue_names(self) -> list[str]:
-        return [self.application.store.keys.queue(model.name) for model in self._models]
+    async def queues(self, names: list[str]) -> list[dict[str, Any]]:
+        return [
+            {
+                "name": self.application.store.keys.queue(model.name),
+                "messages": (waiting := sum(queue.depth for queue in model.queues.values())),
+                "messages_ready": waiting,
+                "consumers": sum(worker.phase == "ready" for worker in model.workers),
+            }
+            for model in read_overview(await self.call(Call("overview")))
+        ]
 
 
 class _AnyJob(_OnRedis):
@@ -123,6 +130,11 @@ class _TaskInfo(_AnyJob, TaskInfo): ...  # type: ignore[misc]
 
 class _Revoke(_OnRedis, TaskRevoke):  # type: ignore[misc]
     """Works with no worker up, and answers only once the job has ended."""
+
+    def write_error(self, status_code: int, **details: Any) -> None:
+        if status_code == 401:  # a browser that came straight to /task/ID must be asked again
+            self.set_header("WWW-Authenticate", 'Basic realm="flower"')
+        super().write_error(status_code, **details)
 
     @web.authenticated
     async def post(self, task_id: str) -> None:

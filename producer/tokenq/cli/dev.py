@@ -16,7 +16,7 @@ from tokenq_schemas.settings import Settings
 
 def dev(
     worker_flags: Annotated[
-        list[str] | None, typer.Argument(metavar="[WORKER FLAGS]...", hidden=True)
+        list[str] | None, typer.Argument(metavar="WORKER_FLAGS", hidden=True)
     ] = None,
     model: Annotated[
         str | None, typer.Option(metavar="NAME", help=f"Default: TOKENQ_MODEL, or {DEFAULT_MODEL}.")

@@ -15,7 +15,7 @@ from tokenq.client import Client, Job
 from tokenq_schemas.errors import NoWorker, RedisUnavailable, TokenqError
 
 T = TypeVar("T")
-JobIds = Annotated[list[str], typer.Argument(metavar="JOB_ID...", show_default=False)]
+JobIds = Annotated[list[str], typer.Argument(metavar="JOB_ID", show_default=False)]
 Timeout = Annotated[
     float | None,
     typer.Option(

@@ -21,7 +21,7 @@ _SECONDS_BETWEEN_LOOKS = 1
 
 
 def status(
-    job_ids: Annotated[list[str] | None, typer.Argument(metavar="[JOB_ID]...")] = None,
+    job_ids: Annotated[list[str] | None, typer.Argument(metavar="JOB_ID")] = None,
     watch: Annotated[
         bool, typer.Option("--watch", help="Look again each second, until the jobs end or Ctrl-C.")
     ] = False,
@@ -52,7 +52,7 @@ def status(
 
 def failed(
     limit: Annotated[
-        int, typer.Option(min=1, max=100_000, metavar="N", help="List no more than this.")
+        int, typer.Option(min=1, max=10_000, metavar="N", help="List no more than this.")
     ] = 100,
     as_json: AsJson = False,
     redis_url: RedisUrl = None,

@@ -30,7 +30,7 @@ def _field(name: str, metavar: str | None, flag: str = "") -> Any:
 def submit(
     context: typer.Context,
     text: Annotated[
-        str | None, typer.Argument(metavar="[TEXT]", help="Default: standard input.")
+        str | None, typer.Argument(metavar="TEXT", help="Default: standard input.")
     ] = None,
     chat: Annotated[bool, Option("--chat", help="The text is a user's chat message.")] = False,
     system: Annotated[

@@ -119,7 +119,7 @@ class DevStack:
             origin = f"data in {self.folder / 'redis'}"
             if wanted and self.redis_url != wanted:
                 origin += f"; {Address.parse(wanted).label} did not answer"
-        self.summary["Redis"] = f"{Address.parse(self.redis_url).label}  ({origin})"
+        self.summary["Redis"] = f"{Address.parse(self.redis_url).label} ({origin})"
         self.client = self._cleanup.enter_context(Client(self.redis_url, prefix=self._prefix))
         self.client.models()  # raises if Redis refuses us
 
@@ -128,7 +128,7 @@ class DevStack:
         given = os.environ.get("TOKENQ_FLOWER_PASSWORD")
         password = given or secrets.token_urlsafe(12)
         secret = "the password in TOKENQ_FLOWER_PASSWORD" if given else f"password {password}"
-        details = {"flower": f"  (user tokenq, {secret})", "gateway": "/v1"}
+        details = {"flower": f" (user tokenq, {secret})", "gateway": "/v1"}
         servers = {
             port: self._run(
                 name,

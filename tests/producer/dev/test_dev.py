@@ -1,0 +1,130 @@
+import re
+import signal
+import socket
+import sys
+
+import httpx
+import psutil
+import pytest
+import redis
+
+from tests.support.command import TOKENQ, run
+from tests.support.processes import ROOT, Process, free_port, is_running, wait_until
+from tests.support.scripted_engine import expected_text
+from tests.support.stack import SCRIPTED, Stack
+
+FREE_PORTS = ["--flower-port", 0, "--gateway-port", 0]
+
+
+@pytest.fixture
+def empty(tmp_path):
+    """A stack on a URL at which no Redis answers yet."""
+    with Stack(f"redis://:p%20w%22d@127.0.0.1:{free_port()}/0", tmp_path) as stack:
+        yield stack
+
+
+def launch(stack, argv, **env):
+    log = stack.folder / f"{free_port()}.log"
+    return stack.own(Process(argv, log, stack.env(engine=SCRIPTED) | env))
+
+
+def start_dev(stack, *flags):
+    return launch(stack, [*TOKENQ, "dev", "--data-dir", stack.folder / "data", *FREE_PORTS, *flags])
+
+
+def ready(dev):
+    dev.wait_for(lambda: "In another terminal" in dev.log, timeout=120)
+    return psutil.Process(dev.pid).children(recursive=True)
+
+
+@pytest.mark.slow
+def test_it_serves_stops_on_ctrl_c_and_keeps_its_data_through_sigkill(empty):
+    dev = start_dev(empty, "--model", "m", "--slots", 7)
+    children = ready(dev)
+    assert "Loading m" in dev.log
+    assert empty.client.models()[0].workers[0].slots == 7
+
+    gateway = re.search(r"Gateway +(\S+)", dev.log)[1]
+    answer = httpx.post(f"{gateway}/completions", json={"model": "m", "prompt": "a"}).json()
+    assert answer["choices"][0]["text"] == expected_text("a")
+    flower, password = re.search(r"Flower +(\S+) .*password (\S+)\)", dev.log).groups()
+    assert httpx.get(flower, auth=("tokenq", password)).status_code == 200
+    for child in children:
+        assert password not in " ".join(child.cmdline())
+        assert {c.laddr.ip for c in child.net_connections() if c.status == "LISTEN"} <= {
+            "127.0.0.1"
+        }
+    with redis.Redis.from_url(empty.url) as server:
+        config = server.config_get("appendonly", "maxmemory-policy")
+    assert config == {"appendonly": "yes", "maxmemory-policy": "noeviction"}
+    with pytest.raises(redis.AuthenticationError):
+        redis.Redis.from_url(re.sub("//.*@", "//", empty.url)).ping()
+    assert "p%20w" not in dev.log
+    run(empty, "dev", "--data-dir", empty.folder / "data", *FREE_PORTS).refused(1, "--data-dir")
+
+    job = empty.client.submit(prompt="a", max_tokens=10**5)
+    seen = next(job.stream_text())
+    dev.signal(signal.SIGINT)
+    assert dev.wait() == 0
+    assert not any(map(is_running, children))
+    assert "Traceback" not in dev.log
+
+    dev = start_dev(empty, "--model", "m")
+    children = ready(dev)
+    assert job.stop() == "stopped"
+    assert (job.result().text.startswith(seen), job.info().attempts) == (True, 1)
+    dev.signal(signal.SIGKILL)
+    wait_until(lambda: not any(map(is_running, children)), 10)
+
+
+@pytest.mark.slow
+def test_sigterm_while_loading_spares_a_redis_that_it_did_not_start(stack):
+    dev = start_dev(stack, "--load", 600)
+    dev.wait_for(lambda: "Loading HuggingFaceTB/SmolLM2-135M-Instruct" in dev.log)
+    children = psutil.Process(dev.pid).children()
+    dev.signal(signal.SIGTERM)
+    assert dev.wait() == 0
+    assert len(children) == 3
+    assert not any(map(is_running, children))
+    assert stack.client.failed() == []
+
+
+@pytest.mark.slow
+def test_a_child_that_dies_ends_the_rest_with_its_reason(empty):
+    ran = run(empty, "dev", "--data-dir", empty.folder, *FREE_PORTS, "--lease", "soon")
+    assert ran.code == 1
+    assert re.match(r"tokenq: Worker exited .*lease: .*worker\.log", ran.err.splitlines()[-1])
+    run(empty, "status").refused(5, "does not answer")
+
+
+@pytest.mark.parametrize("part", ["flower", "gateway"])
+def test_a_port_in_use(empty, part):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        ran = run(empty, "dev", "--data-dir", empty.folder, *FREE_PORTS, f"--{part}-port", port)
+    ran.refused(1, str(port), "already in use", f"--{part}-port")
+
+
+def test_no_redis_server(empty, monkeypatch):
+    monkeypatch.setenv("PATH", str(empty.folder))
+    run(empty, "dev", "--data-dir", empty.folder, *FREE_PORTS).refused(1, "not on PATH")
+
+
+def test_a_redis_that_refuses_us_is_not_replaced(stack):
+    url = stack.url.replace("//", "//nobody:wrong@")
+    ran = run(stack, "dev", "--data-dir", stack.folder, *FREE_PORTS, "--redis-url", url)
+    ran.refused(5, "check the user and password")
+
+
+@pytest.mark.slow
+def test_the_demo_leaves_nothing_behind(stack):
+    (temporary := stack.folder / "tmp").mkdir()
+    demo = launch(stack, [sys.executable, ROOT / "examples/demo.py"], TMPDIR=str(temporary))
+    demo.wait_for(lambda: "Loading" in demo.log)
+    children = psutil.Process(demo.pid).children()
+    assert demo.wait(120) == 0, demo.log
+    assert "4 jobs streamed 240 tokens" in demo.log
+    assert expected_text("Why is the sky blue? Answer in one sentence.", 60) in demo.log
+    assert len(children) == 4
+    assert not any(map(is_running, children))
+    assert (list(temporary.iterdir()), stack.client.models()) == ([], [])
