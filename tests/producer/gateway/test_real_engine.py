@@ -34,7 +34,7 @@ def test_a_streamed_chat_is_the_whole_one(real):
         joined = stream.until_done().current_completion_snapshot
     assert joined.choices[0].message.content == whole.choices[0].message.content
     assert "Paris" in whole.choices[0].message.content
-    assert joined.usage.prompt_tokens == len(whole.prompt_token_ids)
+    assert joined.usage.prompt_tokens == whole.usage.prompt_tokens
     assert joined.usage.completion_tokens == len(whole.choices[0].token_ids)
 
 

@@ -81,9 +81,7 @@ class GenerationBody(Dialect):
     """Answer with server-sent events."""
     stream_options: StreamOptions | None = None
     return_token_ids: bool = False
-    """Add `token_ids` and `prompt_token_ids`."""
-    prompt_logprobs: int | None = None
-    """Return logprobs of the prompt's tokens, with this many alternatives."""
+    """Add `token_ids` and, with `echo`, `prompt_token_ids`."""
     return_tokens_as_token_ids: bool = False
     """In logprobs, write each token as `token_id:N`."""
 
@@ -106,10 +104,6 @@ class GenerationBody(Dialect):
         fields["stream"] = self.stream
         if self.stream:
             fields["outputs"] = ["finish_reason", *["num_input_tokens"] * self.running_usage]
-        fields["prompt_logprobs"] = self.prompt_logprobs
-        if self.return_token_ids and not (fields.get("echo") or fields.get("use_beam_search")):
-            # A job reports its prompt's tokens only with their scores or with an echo.
-            fields["prompt_logprobs"] = self.prompt_logprobs or 0
         if fields.get("stop") == "":
             del fields["stop"]
         if isinstance(constraint := fields.get("structured_outputs"), dict):

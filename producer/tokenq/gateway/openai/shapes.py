@@ -90,11 +90,10 @@ class Shape(ABC):
 
     def about_prompt(self, output: ChoiceOutput) -> Fields:
         fields: Fields = {}
-        scores = output.prompt_logprobs or []
-        if self.options.return_token_ids and (scores or output.prompt_token_ids):
-            fields["prompt_token_ids"] = output.prompt_token_ids or [entry.id for entry in scores]
-        if scores and self.options.prompt_logprobs is not None:
-            fields["prompt_logprobs"] = [_by_id(entry) for entry in scores]
+        if self.options.return_token_ids and output.prompt_token_ids:
+            fields["prompt_token_ids"] = output.prompt_token_ids
+        if output.prompt_logprobs:
+            fields["prompt_logprobs"] = [_by_id(entry) for entry in output.prompt_logprobs]
         return fields
 
     def _token(self, entry: Alternative) -> str:
