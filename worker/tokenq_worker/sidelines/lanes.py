@@ -34,6 +34,7 @@ class Lane:
         self._held: dict[str, asyncio.Task[Verdict]] = {}
         self._busy_at = float("-inf")
         self._wake = asyncio.Event()
+        self._parting = False
 
     def expect_work(self) -> None:
         """Look often for a while."""
@@ -41,13 +42,25 @@ class Lane:
         self._wake.set()
 
     async def run(self) -> None:
+        """When cancelled, it delivers for the last jobs: no other worker may come for long."""
+        turning = asyncio.create_task(self._keep_turning())
         try:
-            while True:
-                with suppress(TokenqError):  # the heartbeat reports outages
-                    await self._turn()
-                await self._pause()
+            await asyncio.shield(turning)  # a turn that is cut short would strand what it leased
         finally:
-            await self._part()
+            self._parting = True
+            self.expect_work()
+            await asyncio.wait([turning], timeout=_PARTING_SECONDS)
+            for task in (turning, *self._held.values()):
+                task.cancel()
+
+    async def _keep_turning(self) -> None:
+        while True:
+            last = self._parting
+            with suppress(TokenqError):  # the heartbeat reports outages
+                await self._turn()
+            if last and not self._held:
+                return
+            await self._pause()
 
     async def _turn(self) -> None:
         """Report what has ended, renew the leases of the rest, and start what is due."""
@@ -78,17 +91,6 @@ class Lane:
         except Exception as error:
             log.error("a delivery failed", lane=self._name, entry=entry, **without_text(error))
             return self._service.settings.lease
-
-    async def _part(self) -> None:
-        """Deliver for the last jobs, as no other worker may come for a long time."""
-        with suppress(TokenqError, TimeoutError):
-            async with asyncio.timeout(_PARTING_SECONDS):
-                await self._turn()
-                while self._held:
-                    await self._pause()
-                    await self._turn()
-        for task in self._held.values():
-            task.cancel()
 
 
 async def fetch_record(service: Service, job_id: str, names: tuple[str, ...]) -> JobRecord | None:
