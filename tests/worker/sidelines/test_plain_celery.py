@@ -242,6 +242,19 @@ def test_tasks_wait_for_room_and_callbacks_survive_kill_9(stack, web):
     assert last.state == "SUCCESS"
 
 
+def test_tasks_become_jobs_that_expire_and_can_be_revoked_while_the_model_loads(stack, web):
+    stack.worker("--load", "600", wait=False, lease=1).wait_for_phase("loading")
+    revoked = web.llm(stack, ENDLESS).delay()
+    job = job_of(stack, revoked)
+    stale = web.llm(stack, ENDLESS).apply_async(expires=1)
+    with pytest.raises(TaskRevokedError, match="expired"):
+        stale.get(**WAIT)
+    assert job.status() == "queued"
+    revoked.revoke()
+    with pytest.raises(TaskRevokedError, match="cancelled"):
+        revoked.get(**WAIT)
+
+
 def test_another_backend_may_be_away_for_a_while(stack, web, own_redis):
     own_redis.kill()
     worker = stack.worker(lease=1, celery_backend_url=own_redis.url, celery_default_queue=web.queue)

@@ -89,6 +89,14 @@ def test_a_stuck_event_loop_is_hung(stack, tmp_path):
     worker.wait_for(lambda: probe(worker) == ("ready", 200, 200))
 
 
+def test_metrics_need_a_token_on_an_address_not_known_to_be_loopback(stack):
+    worker = start(stack, probe_host="127.1")  # the socket reads this as 127.0.0.1
+    assert probe(worker) == ("ready", 200, 200)
+    refusal = worker.http.get("/metrics")
+    assert refusal.status_code == 403
+    assert "TOKENQ_METRICS_TOKEN" in refusal.text
+
+
 def test_a_port_in_use_is_one_line(stack):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         worker = stack.worker(wait=False, probe_port=taken.getsockname()[1])

@@ -130,6 +130,13 @@ def test_a_delivery_outlives_its_worker_and_stays_with_its_model(stack, receiver
     assert [seen.path for seen in receiver.about(last)] == ["/app"]
 
 
+@slow
+def test_a_silent_endpoint_is_tried_again(stack, receiver):
+    worker = start(stack, receiver, {"app": "/slow"}, webhook_timeout=0.2)
+    receiver.wait_for(stack.client.submit(prompt="a", webhook="app"), 2)
+    assert "TimeoutError" in worker.log
+
+
 @pytest.mark.parametrize(
     ("settings", "complaint"),
     [
