@@ -1,6 +1,7 @@
 """The running vLLM: its engine client, and the parts of its OpenAI layer that tokenq reuses."""
 
 import asyncio
+import itertools
 import time
 from argparse import Namespace
 from collections.abc import AsyncGenerator
@@ -66,6 +67,7 @@ class Backend:
         self.models.static_lora_modules = adapters
         self.renderer = state.online_renderer
         self.tasks: tuple[str, ...] = ()
+        self._serials = itertools.count()
 
         self.model_config = model = self.llm.model_config
         self.tokenizer = tokenizer = self.llm.renderer.tokenizer
@@ -103,7 +105,9 @@ class Backend:
 
         Unlike `AsyncLLM.generate` and `encode`, this frees its place wherever it is interrupted.
         """
-        request = copy(request)  # vLLM gives it an id of its own
+        request = copy(request)
+        # vLLM adds 32 random bits, too few to keep a thousand sequences of one job apart.
+        request.request_id += f"-{next(self._serials)}"
         finished = False
         try:
             queue = await self.llm.add_request(request.request_id, request, request.params)

@@ -7,6 +7,7 @@ original prompt on, so tokens that are replayed give the same output as tokens t
 from collections.abc import Sequence
 
 from vllm import CompletionOutput, RequestOutput
+from vllm.tokenizers import TokenizerLike
 from vllm.v1.engine.detokenizer import IncrementalDetokenizer
 
 from tokenq_schemas.folding import Fields
@@ -15,6 +16,8 @@ from tokenq_worker.engine.backend import Backend
 from tokenq_worker.engine.logprobs import BROKEN, Entries, finite
 from tokenq_worker.engine.planning import Plan, amended, echoed_alternatives
 from tokenq_worker.protocol import Step
+
+_LEAD_IN = 32
 
 
 class Choice:
@@ -29,8 +32,7 @@ class Choice:
         self._entries = None if alternatives is None else Entries(backend.token_texts, alternatives)
 
         core = amended(plan.core, stop=plan.stop)
-        if backend.tokenizer.decode(core.prompt_token_ids[-4:]).endswith(BROKEN):
-            core.prompt_token_ids = []  # or the first text would hold the whole prompt
+        core.prompt_token_ids = _lead_in(backend.tokenizer, core.prompt_token_ids)
         self._detokenizer = IncrementalDetokenizer.from_new_request(backend.tokenizer, core)
 
     def opening(self, output: RequestOutput) -> list[Step]:
@@ -115,3 +117,15 @@ class Choice:
             tokens, finish, cause = detokenizer.token_ids[before:], "stop", stop
         text = detokenizer.get_next_output_text(finish is not None, True)
         return Step(self._index, text, tokens, finish, cause)
+
+
+def _lead_in(tokenizer: TokenizerLike, prompt: list[int]) -> list[int]:
+    """The end of the prompt, from which the detokenizer learns how the output joins on.
+
+    It must end with a whole character, or the first text would repeat all of it. With some
+    tokenizers that also depends on where it starts.
+    """
+    for length in range(_LEAD_IN, _LEAD_IN + 4):
+        if not tokenizer.decode(prompt[-length:]).endswith(BROKEN):
+            return prompt[-length:]
+    return []

@@ -1,6 +1,7 @@
 """Starts an engine without holding up the event loop."""
 
 import asyncio
+import gc
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -53,7 +54,9 @@ def _start(model: str, flags: Sequence[str], reaper: Reaper) -> "VllmEngine":
             from tokenq_worker.engine.flags import parse_flags
         except ModuleNotFoundError as error:
             raise BadEngineFlags(f"{error}: install tokenq[gpu] or tokenq[cpu]") from error
-        return VllmEngine(Backend(parse_flags(model, flags)), reaper)
+        engine = VllmEngine(Backend(parse_flags(model, flags)), reaper)
+    gc.freeze()  # or each full collection would stop the loop to walk all that vLLM imported
+    return engine
 
 
 def _in_daemon_thread(work: Callable[[], T]) -> Future[T]:

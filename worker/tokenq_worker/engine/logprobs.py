@@ -1,7 +1,6 @@
 """Turns vLLM's logprobs into the entries of `tokenq_schemas.output.TokenLogprob`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from vllm.logprobs import Logprob
 from vllm.tokenizers import TokenizerLike
@@ -64,7 +63,7 @@ class Entries:
         else:
             entry = self._alternative(token, position[token])
             if self._alternatives:
-                best = sorted(position.items(), key=_rank)[: self._alternatives]
+                best = sorted(position.items(), key=lambda item: item[1].rank)[: self._alternatives]
                 top = [self._alternative(*item) for item in best]
             self._before = [*self._before[-3:], token]
         entry["offset"], entry["top"] = self._offset, top
@@ -76,7 +75,3 @@ class Entries:
         if text.endswith(BROKEN):
             text = self._texts.completing(token, self._before)
         return {"id": token, "text": text, "logprob": finite(scored.logprob), "rank": scored.rank}
-
-
-def _rank(item: tuple[int, Logprob]) -> Any:
-    return item[1].rank

@@ -32,6 +32,7 @@ _AS_IN_VLLM_CHAT = _AS_IN_VLLM | {
     "tools", "tool_choice", "parallel_tool_calls", "reasoning_effort", "chat_template_kwargs",
     "add_generation_prompt", "continue_final_message",
 }  # fmt: skip
+_LEAST_TOP_P = 1e-9  # the sampler has 32 bits, in which the smallest values become 0
 _CHECKPOINT_SECONDS = 0.25
 _MAX_STREAM_INTERVAL = 16
 
@@ -147,6 +148,7 @@ def _sampling_params(backend: Backend, request: GenerationRequest, asked: Any) -
     params = asked.to_sampling_params(backend.info.context, backend.sampling_defaults)
     params.output_kind = RequestOutputKind.DELTA
     params.detokenize = False
+    params.top_p = max(params.top_p, _LEAST_TOP_P)
     params.logprobs = request.alternatives
     ranked = (request.best_of or 0) > request.n or request.use_beam_search
     if params.logprobs is None and (ranked or "cumulative_logprob" in (request.outputs or ())):

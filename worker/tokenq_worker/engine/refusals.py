@@ -12,6 +12,7 @@ from tokenq_schemas.errors import InvalidRequest, describe
 from tokenq_schemas.requests import GenerationRequest, Request
 from tokenq_worker.engine.backend import Backend
 from tokenq_worker.engine.logs import one_line
+from tokenq_worker.engine.lora import adapts_head
 
 _MAX_STOP_IDS = 128
 """With `min_tokens`, end-of-sequence ids included. vLLM's GPU sampler holds no more."""
@@ -87,6 +88,11 @@ def check_token_ids(backend: Backend, field: str, tokens: Collection[int] | None
 
 def check_sampling(backend: Backend, params: SamplingParams) -> None:
     """Takes the parameters as the engine core will get them."""
+    if params.prompt_logprobs is not None and adapts_head(backend.llm.vllm_config.lora_config):
+        raise InvalidRequest(
+            "prompt_logprobs, or echo with logprobs: needs a worker with no LoRA on the output "
+            "head; start it with --lora-target-modules that leave out lm_head"
+        )
     bad_words = params.bad_words_token_ids or []
     bad_tokens = [token for word in bad_words for token in word]
     check_token_ids(backend, "bad_words", bad_tokens)
