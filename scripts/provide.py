@@ -180,7 +180,8 @@ GROUPS: dict[str, list[Program | Library]] = {
             note=" (7 or later, built with TLS)",
         ),
         Program("openssl", conda="openssl", apt="openssl", dnf="openssl", probe=("version",)),
-        Program("nginx", conda="nginx", apt="nginx", dnf="nginx", probe=("-v",)),
+        # Under root, conda-forge's nginx wants a group "nobody", which Debian does not have.
+        Program("nginx", "nginx" if os.geteuid() else None, "nginx", "nginx", probe=("-v",)),
         Program("node", conda="nodejs", apt="nodejs", dnf="nodejs", beside=("npm",)),
         Program("npm", apt="npm", dnf="npm"),
         Program("chromium", apt="chromium", answer="^Chrom"),
