@@ -9,7 +9,8 @@ from tokenq.gateway.openai.requests import DIALECTS
 from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest
 
 _REFERENCE = "#/components/schemas/{model}"
-EVENT_STREAM = {"text/event-stream": {"schema": {"type": "string"}}}
+_EVENT = {"type": "object", "properties": {"id": {"type": "string"}, "data": {"type": "string"}}}
+EVENT_STREAM = {"text/event-stream": {"schema": _EVENT}}
 
 
 def takes(*schemas: str) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.routing import Match
 
 from tokenq_schemas import errors
 
@@ -82,9 +83,9 @@ def translate(error: Exception) -> ApiError:
             first = error.errors()[0]
             return invalid(f"{first['loc'][-1]}: {first['msg']}")
         case HTTPException():
-            problem = ApiError(error.status_code, "no_such_route", error.detail)
-            problem.headers |= error.headers or {}
-            return problem
+            return ApiError(
+                error.status_code, "no_such_route", f"{error.detail}: see /openapi.json"
+            )
         case ClientDisconnect():
             return ApiError(400, "disconnected", "the connection closed")
         case errors.InvalidRequest():
@@ -115,10 +116,20 @@ EXPECTED = (
 
 def handle_errors(app: FastAPI) -> None:
     async def answer(request: Request, error: Exception) -> Response:
-        return translate(error).response()
+        problem = translate(error)
+        if problem.status == 405:  # the router names the methods of the path's first route only
+            allowed = (
+                m for m in ("GET", "POST", "DELETE") if _routed({**request.scope, "method": m})
+            )
+            problem.headers["allow"] = ", ".join(allowed)
+        return problem.response()
 
     for kind in EXPECTED:
         app.add_exception_handler(kind, answer)
+
+
+def _routed(scope: dict[str, Any]) -> bool:
+    return any(route.matches(scope)[0] is Match.FULL for route in scope["app"].routes)
 
 
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:

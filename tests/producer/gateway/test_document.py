@@ -18,6 +18,11 @@ def test_bodies_are_described(http):
     assert not {"prompt", "job_id"} & chat
 
 
+def test_a_wrong_method_is_told_the_right_ones(http):
+    response = http.put("/v1/jobs/a")
+    assert (response.status_code, response.headers["allow"]) == (405, "GET, DELETE")
+
+
 @pytest.mark.slow
 def test_schemathesis_finds_nothing(stack):
     stack.client.register_model("idle")

@@ -39,10 +39,13 @@ class Chunker:
         for event in events:
             if type(event) is Delta:
                 template = self._templates.get(event.index)
-                if template and not (event.finish_reason or event.reasoning or event.tool_calls):
-                    pieces += (template[0], to_json(event.text), template[1])
-                else:
+                if not template or event.finish_reason or event.reasoning or event.tool_calls:
                     pieces.append(self._in_full(event))
+                elif len(pieces) > 2 and pieces[-3] is template[0] and pieces[-1] is template[1]:
+                    # The chunk before is this choice's too. One is cheaper to read than two.
+                    pieces[-2] = pieces[-2][:-1] + to_json(event.text)[1:]
+                else:
+                    pieces += (template[0], to_json(event.text), template[1])
             elif type(event) is Done:
                 self._status = event.status
             elif type(event) is Reset and event.index in self._tokens:

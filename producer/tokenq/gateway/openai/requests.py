@@ -1,10 +1,13 @@
-"""Turns OpenAI's requests into tokenq's. Fields that both have pass through unchanged."""
+"""Turns OpenAI's requests into tokenq's. Fields that both have pass through unchanged.
+
+Batch files use this module and `shapes`, so neither may import the web framework.
+"""
 
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, model_validator
 
-from tokenq.gateway.errors import invalid
+from tokenq_schemas.errors import InvalidRequest
 from tokenq_schemas.fields import STRICT, Count
 from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, Priority
 
@@ -51,9 +54,9 @@ class Dialect(BaseModel):
         """The route's own fields, and those of the job. Null stands for the default."""
         given = _without_nulls(body)
         if cls.subject not in given:
-            raise invalid(f"{cls.subject}: Field required")
+            raise InvalidRequest(f"{cls.subject}: Field required")
         if refused := cls.refused & given.keys():
-            raise invalid(f"{min(refused)}: not a field of this route")
+            raise InvalidRequest(f"{min(refused)}: not a field of this route")
         options, own = cls.model_validate(given), cls.__pydantic_fields__
         fields = {name: value for name, value in given.items() if name not in own}
         fields["priority"] = options._priority()
@@ -164,8 +167,6 @@ def _as_sent(message: object) -> object:
     kept = {name: v for name, v in _without_nulls(message).items() if name not in _ONLY_IN_ANSWERS}
     if "reasoning_content" in kept:
         kept["reasoning"] = kept.pop("reasoning_content")
-    if isinstance(parts := kept.get("content"), list):
-        kept["content"] = [{"type": "text", "text": p} if isinstance(p, str) else p for p in parts]
     if isinstance(calls := kept.get("tool_calls"), list):
         kept["tool_calls"] = [_as_sent(call) for call in calls]
     if "function" in kept:
