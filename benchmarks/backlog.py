@@ -1,7 +1,9 @@
 """Backlogs of questions on shared documents, and the loads on which their order cannot help."""
 
 import subprocess
+import tempfile
 from functools import partial
+from pathlib import Path
 
 from pydantic_core import from_json, to_json
 
@@ -98,16 +100,15 @@ def run(bench):
 
 def batch_files(bench, site, load):
     def command(lines):
-        source, target = site.folder / "in.jsonl", site.folder / "out.jsonl"
+        folder = Path(tempfile.mkdtemp(dir=site.folder))
+        source, target = folder / "in.jsonl", folder / "out.jsonl"
         source.write_bytes(lines)
         with Meter() as meter:
             argv = [TOKENQ, "batch", source, "-o", target]
             ended = subprocess.run(argv, env=site.stack.env(), capture_output=True, text=True)
         if ended.returncode:
             raise RuntimeError(f"tokenq batch failed: {ended.stderr}")
-        output = target.read_bytes()
-        target.unlink()
-        return output, meter.seconds
+        return target.read_bytes(), meter.seconds
 
     def rate(run_file, random):
         requests = load(random)

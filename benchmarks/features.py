@@ -4,6 +4,7 @@ The model has one layer, so that the time is that of the code around the engine.
 """
 
 import json
+import math
 import subprocess
 from functools import partial
 from statistics import median
@@ -36,7 +37,7 @@ def run(bench):
 
 
 def compare(bench, label, load, send, server, calls=3, target=_NO_SLOWER):
-    """A repeat is the median time of some calls. Both sides must generate equally many tokens."""
+    """A repeat is the median of some calls. Both sides must generate about as many tokens."""
 
     async def timed(send, for_us, random):
         times, tokens = [], 0
@@ -49,8 +50,9 @@ def compare(bench, label, load, send, server, calls=3, target=_NO_SLOWER):
 
     sides = bench.measure(partial(timed, send, True), partial(timed, server.send_all, False))
     (ours, tokens), (peer, peer_tokens) = (zip(*side, strict=True) for side in sides)
-    if tokens != peer_tokens:
-        print("DIFFERENT", tokens, peer_tokens)
+    # For a prompt that it only scores, `vllm serve` counts the token that it drops.
+    if not math.isclose(sum(tokens), sum(peer_tokens), rel_tol=0.1, abs_tol=calls * len(tokens)):
+        raise RuntimeError(f"{label}: {tokens} tokens against vllm serve's {peer_tokens}")
     bench.add(label, "ms", ours, "vllm serve", peer, target=target, charted=False)
 
 
