@@ -1,6 +1,7 @@
 """Server-sent events. A token costs one wake-up and one write: no timer, lock or middleware."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
@@ -92,10 +93,10 @@ async def hold(
     caller: Caller, grace: float, tick: Callable[[], Awaitable[None]] | None = None
 ) -> None:
     """Returns when the caller is gone, or the gateway has been closing for `grace` seconds."""
-    gateway = caller.gateway
+    gateway, silence = caller.gateway, caller.gateway.settings.keep_alive
     while not (gateway.closing_since and time.monotonic() >= gateway.closing_since + grace):
         try:
-            async with asyncio.timeout(min(gateway.settings.keep_alive / 2, _LONGEST_TICK)):
+            async with asyncio.timeout(silence / _ticks(silence)):
                 while (await caller.http.receive())["type"] != "http.disconnect":
                     pass
                 return
@@ -111,11 +112,11 @@ class EventStream:
         self.started = False
         self._caller, self._send, self._headers = caller, send, _HEADERS | headers
         self._server_send: Send = caller.http.scope[_SERVER_SEND]
-        self._wrote, self._quiet_since = False, time.monotonic()
+        self._quiet_ticks = 0
 
     async def write(self, data: bytes, more: bool = True) -> None:
         """Waits while the reader is not reading, which is what bounds its memory."""
-        self._wrote = True
+        self._quiet_ticks = 0
         if not self.started:
             self.started = True
             headers = [(name.encode(), value.encode()) for name, value in self._headers.items()]
@@ -127,10 +128,11 @@ class EventStream:
         await hold(self._caller, grace, self._tick)
 
     async def _tick(self) -> None:
-        now, longest = time.monotonic(), self._caller.gateway.settings.keep_alive
-        if self._wrote:
-            self._wrote, self._quiet_since = False, now
-        # Before the start it waits in full, as an error can still choose the status until then.
-        elif now - self._quiet_since > longest * (0.4 if self.started else 0.9):
+        self._quiet_ticks += 1
+        if self._quiet_ticks >= _ticks(self._caller.gateway.settings.keep_alive):
             await self.write(b": keep-alive\n\n")
-            self._wrote, self._quiet_since = False, now
+
+
+def _ticks(seconds: float) -> int:
+    """Into how many ticks the longest silence is divided."""
+    return max(2, math.ceil(seconds / _LONGEST_TICK))

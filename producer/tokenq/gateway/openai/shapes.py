@@ -16,6 +16,8 @@ from tokenq_schemas.output import (
 from tokenq_schemas.requests import GenerationRequest
 from tokenq_schemas.results import Choice, Result, Usage
 
+_NOTHING_ABOUT_PROMPT = {"prompt_logprobs": None, "prompt_token_ids": None}
+
 
 def usage_of(usage: Usage) -> Fields:
     details = {"prompt_tokens_details": {"cached_tokens": usage.cached_tokens}}
@@ -83,7 +85,7 @@ class Shape(ABC):
             "finish_reason": output.finish_reason,
         }
         if isinstance(output, Choice):
-            choice["stop_reason"] = output.stop_reason
+            choice |= {"stop_reason": output.stop_reason, "token_ids": None}
         if self.options.return_token_ids:
             choice["token_ids"] = output.token_ids
         return choice
@@ -107,7 +109,7 @@ class CompletionShape(Shape):
         return self._choice(delta, {"text": delta.text}) | self.about_prompt(delta)
 
     def _whole_choice(self, choice: Choice) -> Fields:
-        return {"prompt_logprobs": None} | self.piece(choice)
+        return _NOTHING_ABOUT_PROMPT | self.piece(choice)
 
     def _logprobs(self, entries: list[TokenLogprob]) -> Fields:
         return {
@@ -128,7 +130,7 @@ class ChatShape(Shape):
     options: ChatBody
 
     def whole(self, result: Result, job_id: str) -> Fields:
-        about = {"prompt_logprobs": None} | self.about_prompt(result.choices[0])
+        about = _NOTHING_ABOUT_PROMPT | self.about_prompt(result.choices[0])
         return super().whole(result, job_id) | about
 
     def opening(self, index: int) -> Fields:
