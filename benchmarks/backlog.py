@@ -12,6 +12,7 @@ from benchmarks.bench import Meter
 from benchmarks.engines import BLOCK, CACHE_BLOCKS, SMALL_CACHE, TOKENQ
 from benchmarks.loads import message, text
 from benchmarks.peers.run_batch import run_batch
+from tokenq_worker.engine import default_environment
 
 ENGINES = [SMALL_CACHE]
 QUESTIONS = 6
@@ -110,6 +111,12 @@ def batch_files(bench, site, load):
             raise RuntimeError(f"tokenq batch failed: {ended.stderr}")
         return target.read_bytes(), meter.seconds
 
+    def vllm_command(lines):
+        warm_up = _line(0, loads.exactly(4, messages=[message("user", "Hello")]))
+        with bench.child(**default_environment(), TQDM_DISABLE="1") as child:
+            engine = SMALL_CACHE.model, SMALL_CACHE.flags
+            return child.submit(run_batch, *engine, warm_up, lines).result()
+
     def rate(run_file, random):
         requests = load(random)
         output, seconds = run_file(b"".join(map(_line, range(len(requests)), requests)))
@@ -117,8 +124,7 @@ def batch_files(bench, site, load):
         loads.check_tokens(requests, sum(usage["completion_tokens"] for usage in usages))
         return len(requests) / seconds
 
-    sides = partial(rate, command), partial(rate, partial(run_batch, site, SMALL_CACHE))
-    ours, peer = bench.measure(*sides, long=True)
+    ours, peer = bench.measure(partial(rate, command), partial(rate, vllm_command), long=True)
     bench.add("Backlog, retrieval, tokenq batch", "jobs/s", ours, "vllm run-batch", peer, target=2)
 
 

@@ -51,9 +51,9 @@ class Bench(ExitStack):
         """For each side, the figures that it returned when called with a seeded `Random`.
 
         The sides take turns, in an order that flips, and get equal seeds in each repeat. A first
-        round warms them up, unless they are `long`; those get a third of the repeats.
+        round warms them up, unless they are `long`; those get two thirds of the repeats.
         """
-        repeats = max(self.repeats // 3, 1) if long else self.repeats
+        repeats = max(2 * self.repeats // 3, 1) if long else self.repeats
         figures = [[] for _ in sides]
         turns = list(zip(sides, figures, strict=True))
         for repeat in range(0 if long else -1, repeats):

@@ -1,42 +1,42 @@
-"""`vllm run-batch`, timed without loading the model.
+"""`vllm run-batch`, timed without loading the model. It runs in a process of its own.
 
-It opens its input once the model is loaded and closes its output when all is done. Both are named
-pipes here, so those two moments can be seen.
+These are the command's own two steps, loading and running, with a warm-up between them.
 """
 
-import os
-from contextlib import suppress
+import asyncio
+import tempfile
+import time
+from pathlib import Path
 
-from benchmarks.bench import Meter
-from benchmarks.engines import START_SECONDS
-from tests.support.processes import Process
-from tests.support.vllm_serve import vllm_command, vllm_environment
 from tokenq_worker.engine import default_flags
 
 
-def run_batch(site, engine, lines):
-    """Returns the output file's bytes and the seconds that it took."""
-    source, target = site.folder / "in.pipe", site.folder / "out.pipe"
-    for pipe in (source, target):
-        pipe.unlink(missing_ok=True)
-        os.mkfifo(pipe)
-    argv = vllm_command("run-batch", "-i", source, "-o", target, "--model", engine.model)
-    argv += [*default_flags(engine.flags), *engine.flags, "--disable-log-stats"]
-    log = site.folder / "run-batch.log"
-    process = site.stack.own(Process(argv, log, vllm_environment(site.folder)))
+def run_batch(model, flags, warm_up, lines):
+    """Takes the bytes of two input files. Returns those of the output, and the seconds."""
+    with tempfile.TemporaryDirectory() as folder:
+        files = Path(folder, "in.jsonl"), Path(folder, "out.jsonl")
+        return asyncio.run(_run(model, flags, *files, warm_up, lines))
 
-    def open_source():
-        with suppress(OSError):  # until it has a reader
-            return os.open(source, os.O_WRONLY | os.O_NONBLOCK)
 
-    with os.fdopen(os.open(target, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
-        descriptor = process.wait_for(open_source, START_SECONDS)
-        os.set_blocking(descriptor, True)
-        with Meter() as meter:
-            with os.fdopen(descriptor, "wb") as writer:
-                writer.write(lines)
-            output = process.wait_for(reader.read, START_SECONDS)
-            os.set_blocking(reader.fileno(), True)
-            output += reader.read()
-    process.wait(60)
-    return output, meter.seconds
+async def _run(model, flags, source, target, warm_up, lines):
+    from vllm.entrypoints.launchers import run_batch as command
+    from vllm.entrypoints.launchers.api_server.entry import build_async_engine_client
+    from vllm.usage.usage_lib import UsageContext
+    from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+    argv = ["-i", str(source), "-o", str(target), "--model", model, "--disable-log-stats"]
+    parser = command.make_arg_parser(FlexibleArgumentParser())
+    args = parser.parse_args([*argv, *default_flags(flags), *flags])
+    usage = UsageContext.OPENAI_BATCH_RUNNER
+    async with build_async_engine_client(args, usage_context=usage) as engine:
+
+        async def seconds(content):
+            source.write_bytes(content)
+            began = time.perf_counter()
+            await command.run_batch(engine, args)
+            return time.perf_counter() - began
+
+        await seconds(warm_up)
+        setting_up = await seconds(b"")
+        running = await seconds(lines)
+    return target.read_bytes(), running - setting_up
