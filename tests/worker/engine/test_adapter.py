@@ -228,6 +228,7 @@ async def test_closing_or_cancelling_frees_the_cache(engine, fields):
         (CHAT_MODEL, ["--max-num-seqs", "many"], "--max-num-seqs"),
         (CHAT_MODEL, ["--enable-log-requests"], "would log prompts"),
         (CHAT_MODEL, ["--tool-call-parser", "nope"], "nope is not one of"),
+        (CHAT_MODEL, ["--lora-modules", "a=/a", "--max-loras", "1"], "at least 2"),
         ("./no/such/folder", [], "no/such/folder"),
     ],
 )

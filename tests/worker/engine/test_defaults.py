@@ -22,6 +22,15 @@ def test_what_the_operator_decides_is_left_out(monkeypatch):
     assert not {"VLLM_HOST_IP", "OMP_NUM_THREADS"} & default_environment().keys()
 
 
+def test_a_cpu_gets_a_spare_adapter_slot(monkeypatch):
+    monkeypatch.setattr(defaults, "_cpu_build", lambda: True)
+    assert default_flags(["--lora-modules", "a=x", "b=y", "--seed", "1"])[-2:] == [
+        "--max-loras",
+        "3",
+    ]
+    assert default_flags(["--lora_modules=a=x"])[-2:] == ["--max-loras", "2"]
+
+
 def test_importing_the_package_does_not_import_vllm():
     code = "import sys, tokenq_worker.engine; sys.exit(bool({'vllm', 'torch'} & {*sys.modules}))"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from tests.support.models import ADAPTER, CONTEXT
-from tests.support.streams import check_stream
+from tests.support.streams import check_stream, take_tokens
 
 FRANCE = "The capital of France is"
 
@@ -86,7 +86,12 @@ def test_the_adapter_is_chosen_by_name(client):
     base, _ = run(client, prompt=FRANCE)
     adapted, _ = run(client, prompt=FRANCE, model=ADAPTER)
     assert adapted.text != base.text
-    assert run(client, prompt=FRANCE)[0].text == base.text
+
+    beside = client.submit(prompt=FRANCE, model=ADAPTER, ignore_eos=True)
+    take_tokens(beside.stream(timeout=120), 1)
+    text = run(client, prompt=FRANCE)[0].text
+    assert beside.cancel() == "cancelled"
+    assert text == base.text
 
 
 class Answer(BaseModel):

@@ -15,16 +15,14 @@ _FEW_CORES = 8
 
 def default_flags(flags: Sequence[str] = ()) -> list[str]:
     """What goes before `flags` on vLLM's command line, leaving out what they already decide."""
-    named = {
-        flag.partition("=")[0].partition(".")[0].replace("_", "-").replace("--no-", "--")
-        for flag in flags
-    }
+    named = _count_values(flags)
     defaults = {
         "--scheduling-policy": "priority",
         "--max-model-len": "auto",  # the model's own, or as much of it as the cache holds
         "--max-logprobs": str(2 * limits.MAX_BEAM_WIDTH),
         # The engine core keeps the first backend that it used, so "auto" breaks on the second.
-        "--structured-outputs-config": '{"backend":"xgrammar"}',
+        # Free to add whitespace to JSON, a model may do so until the context is full.
+        "--structured-outputs-config": '{"backend":"xgrammar","disable_any_whitespace":true}',
     }
     if _cpu_build():
         # In bfloat16, greedy output depends on the batch and on where a job was cut.
@@ -32,6 +30,8 @@ def default_flags(flags: Sequence[str] = ()) -> list[str]:
         if "--gpu-memory-utilization" not in named:  # at its default, most of the machine's RAM
             cache = min(_MAX_CPU_CACHE_BYTES, psutil.virtual_memory().total // 8)
             defaults["--kv-cache-memory-bytes"] = str(cache)
+        if adapters := named.get("--lora-modules"):  # see lora.check_spare_slot
+            defaults["--max-loras"] = str(adapters + 1)
     return [
         word for flag in defaults if flag not in named for word in (flag, defaults[flag]) if word
     ]
@@ -65,6 +65,19 @@ def default_environment() -> dict[str, str]:
             "OMP_NUM_THREADS": str(cores if cores <= _FEW_CORES // 2 else cores - 1),
         }
     return {name: value for name, value in defaults.items() if name not in os.environ}
+
+
+def _count_values(flags: Sequence[str]) -> dict[str, int]:
+    """How many values each flag has, under its plain spelling."""
+    counts, name = {"": 0}, ""
+    for word in flags:
+        if word.startswith("--"):
+            name, equals, _ = word.partition("=")
+            name = name.partition(".")[0].replace("_", "-").replace("--no-", "--")
+            counts[name] = len(equals)
+        else:
+            counts[name] += 1
+    return counts
 
 
 def _cores() -> int:

@@ -10,7 +10,7 @@ from vllm.tool_parsers import ToolParserManager
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 from tokenq_worker.engine.defaults import default_flags
-from tokenq_worker.engine.lora import target_modules
+from tokenq_worker.engine.lora import check_spare_slot, target_modules
 from tokenq_worker.protocol import BadEngineFlags
 
 _REFUSED = {
@@ -37,8 +37,9 @@ def parse_flags(model: str, flags: Sequence[str]) -> Namespace:
     validate_parsed_serve_args(args)
     if args.structured_outputs_config.backend == "auto":
         args.structured_outputs_config.backend = "xgrammar"
-    if args.lora_modules and args.lora_target_modules is None:
-        args.lora_target_modules = target_modules(adapter.path for adapter in args.lora_modules)
+    if adapters := [adapter.path for adapter in args.lora_modules or ()]:
+        check_spare_slot(args.max_loras, len(adapters))
+        args.lora_target_modules = args.lora_target_modules or target_modules(adapters)
     _load_parsers(args)
     return args
 
