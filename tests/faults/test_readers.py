@@ -103,8 +103,14 @@ def test_with_no_connection_left_a_reader_polls_and_a_new_client_is_told(own_red
         assert runs_a_job(first)
     own_redis.redis.config_set("maxclients", 1)
     job = own_stack.client.submit(prompt="polled")
-    with pytest.raises(RedisUnavailable, match="maxclients"):
-        own_stack.new_client().models()
+
+    def refusal():
+        with pytest.raises(RedisUnavailable) as error:
+            own_stack.new_client().models()
+        return str(error.value)
+
+    # Redis closes the connection as it says why, so the reason does not always arrive.
+    wait_until(lambda: "maxclients" in refusal())
     assert "".join(job.stream_text(timeout=60)) == expected_text("polled")
     assert worker.alive
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.outages import LiveReader, complaints, loaded_once, runs_a_job
+from tests.support.outages import LiveReader, answers_ping, complaints, loaded_once, runs_a_job
 from tests.support.scripted_engine import expected_text
 from tests.support.stack import MODEL
 from tokenq_schemas.errors import RedisFull
@@ -37,7 +37,9 @@ def test_a_full_redis_refuses_new_jobs_and_keeps_the_accepted_ones(own_redis, ow
         client.submit(prompt="one more")
     own_redis.redis.config_set("maxmemory", 0)
     assert runs_a_job(client)
+    assert answers_ping(own_redis.url, worker)
     assert loaded_once(worker)
+    assert len(complaints(worker)) <= 4
 
 
 def test_a_worker_warns_of_settings_that_lose_jobs(own_redis, own_stack):

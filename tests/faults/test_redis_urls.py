@@ -70,7 +70,8 @@ def add_documented_user(server, *changes):
 @pytest.mark.slow
 def test_the_documented_acl_on_another_database(own_redis, tmp_path):
     check_everything_works(add_documented_user(own_redis), tmp_path, prefix="tokenq")
-    assert [(entry["reason"], entry["object"]) for entry in own_redis.redis.acl_log()] == []
+    # redis-py tells its version to servers that have the command, and ignores a refusal.
+    assert {entry["object"] for entry in own_redis.redis.acl_log()} <= {"client|setinfo"}
     assert list(own_redis.redis.info("keyspace")) == ["db5"]
 
 

@@ -43,7 +43,7 @@ def create_app(thread: ServiceThread) -> Celery:
         broker_url="redis://tokenq",
         broker_use_ssl=False,
         broker_transport=transport_for(thread),
-        worker_consumer=_Consumer,
+        worker_consumer=f"{__name__}:{_Consumer.__name__}",
         task_default_queue=service.store.keys.queue(service.model),
         task_ignore_result=True,
         worker_pool="threads",

@@ -30,7 +30,9 @@ class ServiceThread:
         # The loop outlives the service, so that a late call from Celery still gets its answer.
         threading.Thread(target=self._loop.run_forever, name="tokenq", daemon=True).start()
         self.submit(self._run())
-        self._past_loading.wait()
+        # A signal that lands just before a wait, or on another thread, is handled only after it.
+        while not self._past_loading.wait(0.2):
+            pass
 
     def submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop)

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from kombu.transport import redis, virtual
-from redis import RedisError
+from redis import OutOfMemoryError, RedisError
 
 from tokenq_schemas.address import Address
 from tokenq_schemas.keys import TASK_NAME
@@ -37,6 +37,7 @@ class _Channel(redis.Channel):  # type: ignore[misc]
     QoS = _QoS
     address: Address
     _master: tuple[str, int] | None = None
+    _subscribe_at = 0.0
 
     def follow_master(self, master: tuple[str, int] | None) -> None:
         """Make Celery reconnect after a failover: doorbells ring on the new master only."""
@@ -80,40 +81,61 @@ class _Channel(redis.Channel):  # type: ignore[misc]
         """Asked at each declaration, and never used."""
         return 0
 
+    def _subscribe(self) -> None:
+        if time.monotonic() >= self._subscribe_at:
+            super()._subscribe()
+
+    def _receive_one(self, subscriber: Any) -> Any:
+        try:
+            return super()._receive_one(subscriber)
+        except OutOfMemoryError:  # a full Redis 8 refuses subscriptions; remote control can wait
+            self._in_listen, self._subscribe_at = None, time.monotonic() + 1
+            return None
+
     def _put_fanout(self, *args: Any, **kwargs: Any) -> None:
         """Celery would stop consuming to retry a heartbeat, or keep them all through an outage."""
         with suppress(RedisError):
             super()._put_fanout(*args, **kwargs)
 
 
-def transport_for(thread: ServiceThread) -> type:
-    service = thread.service
-    queue = service.store.keys.queue(service.model)
+class _ClaimingChannel(_Channel):
+    thread: ServiceThread
 
-    class Channel(_Channel):
-        address = service.store.address
+    def _brpop_start(self, timeout: float | None = None) -> None:
+        service = self.thread.service
+        self.follow_master(service.store.master)
+        self._in_poll = self.client.connection
+        self._brpop_sent_at = time.monotonic()
+        self.client.connection.send_command("BRPOP", *service.intake.lists, self.brpop_timeout)
 
-        def _brpop_start(self, timeout: float | None = None) -> None:
-            self.follow_master(service.store.master)
-            self._in_poll = self.client.connection
-            self._brpop_sent_at = time.monotonic()
-            self.client.connection.send_command("BRPOP", *service.intake.lists, self.brpop_timeout)
+    def _brpop_read(self, **options: Any) -> bool:
+        try:
+            rang = self.client.parse_response(self.client.connection, "BRPOP", **options)
+        except self.connection_errors:
+            self.client.connection.disconnect()
+            raise
+        finally:
+            self._in_poll = None
+        if not rang or self._closing:  # the next sweep replaces the doorbell
+            raise virtual.Empty
+        service = self.thread.service
+        queue = service.store.keys.queue(service.model)
+        for claim in self.thread.submit(service.intake.claim()).result():
+            self.connection._deliver(_message(claim, queue), queue)
+        return True
 
-        def _brpop_read(self, **options: Any) -> bool:
-            try:
-                rang = self.client.parse_response(self.client.connection, "BRPOP", **options)
-            except self.connection_errors:
-                self.client.connection.disconnect()
-                raise
-            finally:
-                self._in_poll = None
-            if not rang or self._closing:  # the next sweep replaces the doorbell
-                raise virtual.Empty
-            for claim in thread.submit(service.intake.claim()).result():
-                self.connection._deliver(_message(claim, queue), queue)
-            return True
 
-    return type("Transport", (redis.Transport,), {"Channel": Channel})
+class Transport(redis.Transport):  # type: ignore[misc]
+    Channel = _ClaimingChannel
+
+
+def transport_for(thread: ServiceThread) -> str:
+    """Binds the transport to this process's worker, and returns its name.
+
+    Not the class: Celery puts this setting in its answers to Flower, which are JSON.
+    """
+    _ClaimingChannel.thread, _ClaimingChannel.address = thread, thread.service.store.address
+    return f"{__name__}:Transport"
 
 
 def _message(claim: Claim, queue: str) -> dict[str, Any]:
