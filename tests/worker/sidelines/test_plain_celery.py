@@ -201,6 +201,7 @@ def test_revoke_cancels_at_any_stage(fleet, web):
     for result in (running.parent, running, fresh, delayed, unsent.delay(), deleted):
         assert isinstance(result.get(propagate=False, **WAIT), TaskRevokedError)
         assert result.state == "REVOKED"
+    # The app's own worker also stores REVOKED, so only these show that tokenq heard.
     assert job.status() == "cancelled"
     wait_until_reported(fleet, web)
     wait_until(lambda: not web.redis.exists(f"{fleet.prefix}:leases"))
@@ -251,8 +252,7 @@ def test_tasks_become_jobs_that_expire_and_can_be_revoked_while_the_model_loads(
         stale.get(**WAIT)
     assert job.status() == "queued"
     revoked.revoke()
-    with pytest.raises(TaskRevokedError, match="cancelled"):
-        revoked.get(**WAIT)
+    wait_until(lambda: job.status() == "cancelled")
 
 
 def test_another_backend_may_be_away_for_a_while(stack, web, own_redis):
