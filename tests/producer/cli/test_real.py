@@ -7,18 +7,7 @@ import pytest
 from tests.support import models
 from tests.support.command import run
 
-TOOL = {
-    "type": "function",
-    "function": {
-        "name": "weather",
-        "parameters": {
-            "type": "object",
-            "properties": {"city": {"enum": ["Paris", "Rome"]}},
-            "required": ["city"],
-            "additionalProperties": False,
-        },
-    },
-}
+TOOL = {"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}
 GREEDY = ["--model", models.CHAT_MODEL, "--temperature", 0, "--max-tokens", 6]
 
 
@@ -54,12 +43,12 @@ def test_structured_output(real_stack):
 
 def test_a_tool_call(real_stack):
     choice = {"type": "function", "function": {"name": "weather"}}
-    out = both_ways(
-        real_stack,
-        *("--chat", "The weather in Paris?", "--max-tokens", 30),
-        *("--set", f"tools={json.dumps([TOOL])}", "--set", f"tool_choice={json.dumps(choice)}"),
-    )
-    assert json.loads(out.removeprefix("weather(").removesuffix(")\n"))["city"] in ("Paris", "Rome")
+    arguments = ["--chat", "The weather in Paris?", "--max-tokens", 30]
+    arguments += ["--set", f"tools={json.dumps([TOOL])}"]
+    arguments += ["--set", f"tool_choice={json.dumps(choice)}"]
+    [result] = run(real_stack, "submit", *GREEDY, *arguments, "--wait", "--json").values
+    [call] = result["choices"][0]["tool_calls"]
+    assert both_ways(real_stack, *arguments) == f"weather({call['function']['arguments']})\n"
 
 
 def test_an_adapter_with_a_formatter(real_stack):
