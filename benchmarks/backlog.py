@@ -113,7 +113,7 @@ def batch_files(bench, site, load):
 
     def vllm_command(lines):
         warm_up = _line(0, loads.exactly(4, messages=[message("user", "Hello")]))
-        with bench.child(**default_environment(), TQDM_DISABLE="1") as child:
+        with bench.child(**default_environment()) as child:
             engine = SMALL_CACHE.model, SMALL_CACHE.flags
             return child.submit(run_batch, *engine, warm_up, lines).result()
 

@@ -4,8 +4,10 @@ These are the command's own two steps, loading and running, with a warm-up betwe
 """
 
 import asyncio
+import io
 import tempfile
 import time
+from contextlib import redirect_stderr
 from pathlib import Path
 
 from tokenq_worker.engine import default_flags
@@ -33,7 +35,8 @@ async def _run(model, flags, source, target, warm_up, lines):
         async def seconds(content):
             source.write_bytes(content)
             began = time.perf_counter()
-            await command.run_batch(engine, args)
+            with redirect_stderr(io.StringIO()):  # its progress bar
+                await command.run_batch(engine, args)
             return time.perf_counter() - began
 
         await seconds(warm_up)
