@@ -11,7 +11,7 @@ from typing import Any, cast
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from tokenq.batch import ledger, readers
+from tokenq.batch import ledger, openai, readers
 from tokenq.batch.errors import BadFile, Problem
 from tokenq.batch.options import JOB_ONLY, Options
 from tokenq.batch.ordering import Ranker
@@ -118,8 +118,6 @@ class _Check:
 
     def _request(self, row: Row) -> Request:
         if self.layout.shape == "openai":
-            from tokenq.batch import openai
-
             return openai.request_of(row, self._defaults)
         # A data frame with gaps is exported with null in each, and 5.0 for the 5s between them.
         given = {

@@ -29,15 +29,13 @@ def request_of(row: Row, defaults: dict[Kind, Fields]) -> Request:
     if unknown := row.fields.keys() - {"method", "url", "body"}:
         raise InvalidRequest(f"{min(unknown):.80}: unknown field beside the body")
     dialect = _ROUTES[url]
-    if not isinstance(body, dict) or body.get(dialect.subject) is None:
-        raise InvalidRequest(f"body: must be an object with {dialect.subject}, for {url}")
+    if not isinstance(body, dict):
+        raise InvalidRequest("body: must be an object")
     body = defaults["embed" if dialect is EmbeddingBody else "generate"] | {
         name: value for name, value in body.items() if value is not None
     }
     del body["stream"]  # a file holds whole answers
     body.pop("stream_options", None)
-    if refused := dialect.refused & body.keys():
-        raise InvalidRequest(f"{min(refused)}: not a field of {url}")
     options, fields = dialect.read(body)
     row.kept = [url, options.model_dump(exclude_defaults=True)]
     if isinstance(options, EmbeddingBody):

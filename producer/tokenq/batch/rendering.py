@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from tokenq.batch import openai
 from tokenq.batch.options import Options
 from tokenq.batch.rows import Contents, Row
 from tokenq_schemas.errors import InvalidRequest
@@ -55,8 +56,6 @@ class Layout(Record):
         if self.delimiter:
             return self._record([*self._kept_cells(row), *_added_cells(outcome)])
         if self.shape == "openai":
-            from tokenq.batch import openai
-
             return to_json(openai.answer(row, outcome)) + b"\n"
         line: dict[str, Any] = {"custom_id": row.custom_id, "line": row.line}
         if self.columns:

@@ -86,9 +86,10 @@ sys.modules.update(dict.fromkeys(["fastapi", "starlette", "celery", "vllm"]))
 from tokenq.batch import Batch
 Batch(sys.argv[2]).run(sys.argv[1])
 """
-    argv = [sys.executable, "-c", program, desk.write("in.jsonl", [{"prompt": "a"}]), desk.out]
+    row = {"custom_id": "a", "url": "/v1/completions", "body": {"prompt": "a"}}
+    argv = [sys.executable, "-c", program, desk.write("in.jsonl", [row]), desk.out]
     subprocess.run(argv, env=desk.stack.env(), check=True)
-    assert desk.texts() == [expected_text("a")]
+    assert desk.lines()[0]["response"]["body"]["choices"][0]["text"] == expected_text("a")
 
 
 def test_each_format_on_real_vllm(real_stack, desk_on):

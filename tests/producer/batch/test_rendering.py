@@ -96,7 +96,7 @@ def test_bad_openai_rows_are_reported_by_line(idle):
     with pytest.raises(BadFile) as refusal:
         check_file(idle.write("in.jsonl", rows))
     blamed = [problem.message.split(":")[0] for problem in refusal.value.problems]
-    assert blamed == ["url", "body", "messages", "temperature", "custom_id", "method", "url"]
+    assert blamed == ["url", "messages", "messages", "temperature", "custom_id", "method", "url"]
 
 
 @pytest.mark.slow
