@@ -1,9 +1,11 @@
 import os
+import signal
 
 import hypothesis
 import pytest
 
 from tests.support.blocking import Blocking
+from tests.support.processes import free_port
 from tests.support.redis_server import RedisServer
 from tests.support.stack import Stack
 
@@ -12,6 +14,10 @@ hypothesis.settings.load_profile("seeded")
 
 for name in [name for name in os.environ if name.startswith("TOKENQ_")]:
     del os.environ[name]
+
+
+def pytest_sessionstart():
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that fixtures end their children
 
 
 def pytest_collection_modifyitems(items):
@@ -64,7 +70,10 @@ def real_stack(redis_server, tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("real")
     with Stack(redis_server.url, folder) as stack:
-        stack.shared_worker = stack.real_worker(models.CHAT_MODEL, *models.chat_flags(folder))
+        stack.probe_port = free_port()
+        stack.shared_worker = stack.real_worker(
+            models.CHAT_MODEL, *models.chat_flags(folder), probe_port=stack.probe_port
+        )
         yield stack
 
 

@@ -134,8 +134,13 @@ async def _wait(event: asyncio.Event, seconds: float) -> None:
 class AsyncJob(BaseJob[AsyncClient]):
     __slots__ = ()
 
-    def stream(self, after: int = 0, timeout: float | None = None) -> AsyncGenerator[Event, None]:
-        return self._client.follow(following.events(self.id, after, timeout, self._client.settings))
+    def stream(
+        self, after: int = 0, timeout: float | None = None, *, appears_within: float = 0
+    ) -> AsyncGenerator[Event, None]:
+        settings = self._client.settings
+        return self._client.follow(
+            following.events(self.id, after, timeout, settings, appears_within)
+        )
 
     async def stream_text(
         self, index: int = 0, timeout: float | None = None

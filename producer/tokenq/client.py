@@ -139,12 +139,18 @@ class Client(BaseClient):
 class Job(BaseJob[Client]):
     __slots__ = ()
 
-    def stream(self, after: int = 0, timeout: float | None = None) -> Generator[Event, None, None]:
+    def stream(
+        self, after: int = 0, timeout: float | None = None, *, appears_within: float = 0
+    ) -> Generator[Event, None, None]:
         """Each event with a `seq` above `after`, once and in order, up to `done`.
 
-        `timeout` is the longest wait for the next event.
+        `timeout` is the longest wait for the next event. A job that does not exist yet, such as a
+        Celery task just sent, gets `appears_within` seconds before it counts as not found.
         """
-        return self._client.follow(following.events(self.id, after, timeout, self._client.settings))
+        settings = self._client.settings
+        return self._client.follow(
+            following.events(self.id, after, timeout, settings, appears_within)
+        )
 
     def stream_text(
         self, index: int = 0, timeout: float | None = None

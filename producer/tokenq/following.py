@@ -78,12 +78,15 @@ class _Patience:
         return f"no worker is up; start one with `tokenq worker --model {self._model}`"
 
 
-def events(job_id: str, after: int, timeout: float | None, settings: Settings) -> Following[Event]:
+def events(
+    job_id: str, after: int, timeout: float | None, settings: Settings, appears_within: float = 0
+) -> Following[Event]:
     """Each event after `after`, once and in order: live ones, with any gap filled from the log."""
     if after < 0:
         raise errors.InvalidRequest(f"after is {after}: give the last seq that you saw, or 0")
     patience = _Patience(timeout, settings)
     mailbox: Mailbox = yield Listen(Keys(settings.prefix).events(job_id))
+    yield from _until_known(job_id, appears_within)
     seq, last, behind = min(after, 2**53), None, True
     while True:
         if mailbox.messages and not behind:
@@ -120,6 +123,15 @@ def events(job_id: str, after: int, timeout: float | None, settings: Settings) -
             elif event.seq > seq or event.type == "done":
                 behind = True
                 break
+
+
+def _until_known(job_id: str, seconds: float) -> Generator[Call | Wait, Any, None]:
+    """Give a job that someone else submits the time to appear. Its first event ends a wait."""
+    deadline = time.monotonic() + seconds
+    while (left := deadline - time.monotonic()) > 0:
+        if any((yield from operations.fetch_many([job_id], ("state",)))):
+            return
+        yield Wait(left)
 
 
 def _diverged(job_id: str) -> errors.EventsExpired:

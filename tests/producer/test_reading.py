@@ -4,6 +4,7 @@ import asyncio
 import json
 import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
+from secrets import token_hex
 
 import pytest
 
@@ -56,6 +57,17 @@ def test_the_channel_alone_is_a_complete_client(served, redis_server):
     assert [event["seq"] for event in events] == list(range(1, len(events) + 1))
     assert "".join(event.get("text", "") for event in events) == expected_text("a")
     assert set(events[1]) == {"job_id", "seq", "type", "index", "text", "token_ids"}
+
+
+def test_a_reader_can_come_before_the_job(client, served, redis_server):
+    job_id = token_hex()
+    with pytest.raises(tokenq.JobNotFound):
+        list(client.job(token_hex()).stream(appears_within=0.05))
+    with ThreadPoolExecutor(1) as pool:
+        events = pool.submit(list, client.job(job_id).stream(appears_within=60))
+        wait_until(lambda: redis_server.redis.pubsub_channels(f"*:events:{job_id}"))
+        result = served.client.submit(prompt="a", job_id=job_id).result()
+        check_stream(events.result(), result)
 
 
 def test_a_job_that_does_not_stream_publishes_few_events(client):

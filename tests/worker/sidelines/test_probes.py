@@ -113,3 +113,10 @@ def test_a_port_in_use_is_one_line(stack):
 )
 def test_only_loopback_serves_metrics_without_a_token(host, private):
     assert WorkerSettings(probe_host=host).probes_on_loopback is private
+
+
+def test_vllms_own_metrics_are_served(real_stack):
+    real_stack.client.submit(prompt="Hello", max_tokens=2).result()
+    page = httpx.get(f"http://127.0.0.1:{real_stack.probe_port}/metrics", trust_env=False).text
+    names = {family.name for family in text_string_to_metric_families(page)}
+    assert {"vllm:kv_cache_usage_perc", "tokenq_time_to_first_token_seconds"} <= names
