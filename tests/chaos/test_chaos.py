@@ -16,4 +16,4 @@ def test_the_checker_fails_without_fencing(tmp_path):
     verdict = run_chaos(
         tmp_path, seed=1, jobs=150, faults=1, workers=2, kinds=["freeze_worker"], unfenced=True
     )
-    assert verdict.problems["gaps or repeats"], verdict.describe()
+    assert any("do not add up" in found for found in verdict.problems["gaps or repeats"])

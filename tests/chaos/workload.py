@@ -65,6 +65,9 @@ class Readers:
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
         self._threads, self._futures = [], []
+        # A client that has never reached Redis takes an outage for a wrong URL.
+        self._sync.models()
+        self._on_loop(self._async.models()).result()
 
     def follow(self, job):
         if job.reader == "sync":

@@ -20,7 +20,7 @@ def test_memory_descriptors_threads_and_keys_level_off(own_redis, own_stack):
     memory = []
     for _ in range(ROUNDS):
         requests = (
-            {"prompt": f"{n} " * 500, "max_tokens": 4 if n % 20 else 10**5, "timeout": 600}
+            {"prompt": f"{n:>4} " * 5000, "max_tokens": 4 if n % 20 else 10**5, "timeout": 600}
             for n in range(JOBS // ROUNDS)
         )
         jobs = client.submit_many(requests)
@@ -37,7 +37,8 @@ def test_memory_descriptors_threads_and_keys_level_off(own_redis, own_stack):
             f"{memory[-1] / 1e6:.1f} MB, {process.num_fds()} fds, {process.num_threads()} threads"
         )
 
-    assert memory[-1] - memory[1] < 8e6
+    # The allocator settles in steps. Keeping the 25 KB prompts would take 75 MB or more.
+    assert memory[-1] - memory[0] < 40e6
     assert process.num_fds() < 50
     assert process.num_threads() < 8 * SLOTS
     assert leaked_keys(own_redis.redis, own_stack.prefix) == []
