@@ -1,5 +1,7 @@
 """For greedy requests, tokenq answers as `vllm serve` does."""
 
+import json
+
 import httpx
 import pytest
 
@@ -140,8 +142,10 @@ def check_completion(ours, theirs):
 def check_chat(ours, theirs):
     message = theirs["message"]
     assert ours.text == (message["content"] or "")
-    calls = [call["function"] for call in message.get("tool_calls") or ()]
-    assert [call.function.model_dump() for call in ours.tool_calls or ()] == calls
+    # When it does not stream, the server writes the arguments anew, with other whitespace.
+    for call, expected in zip(ours.tool_calls or (), message.get("tool_calls") or (), strict=True):
+        assert call.function.name == expected["function"]["name"]
+        assert json.loads(call.function.arguments) == json.loads(expected["function"]["arguments"])
     entries = theirs["logprobs"]["content"] if theirs["logprobs"] else []
     for entry, expected in zip(ours.logprobs or (), entries, strict=True):
         assert (entry.text, entry.logprob) == (expected["token"], close(expected["logprob"]))
