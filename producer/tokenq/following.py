@@ -56,6 +56,9 @@ class _Patience:
     def restart(self) -> None:
         self._since = time.monotonic()
 
+    def saw_live_event(self) -> None:
+        self._alone_since = None
+
     def saw_workers(self, model: str, count: int) -> None:
         self._model = model
         self._alone_since = None if count else self._alone_since or time.monotonic()
@@ -89,14 +92,17 @@ def events(
     yield from _until_known(job_id, appears_within)
     seq, last, behind = min(after, 2**53), None, True
     while True:
-        if mailbox.messages and not behind:
+        if mailbox.messages and not (behind or mailbox.stale):
             batch = [mailbox.messages.popleft()]
+            patience.saw_live_event()
         elif behind or mailbox.stale:
             mailbox.stale = False
             # From `seq` itself, to check that the log still agrees with what was yielded.
             reply = yield Call("read", job_id, seq, _PAGE)
             if not reply:
-                raise operations.not_found(job_id)
+                if not mailbox.messages:
+                    raise operations.not_found(job_id)
+                reply = 0, "", 1, []  # deleted just now, and its `done` is in the mailbox
             final, model, workers, batch = reply
             if 0 < final <= seq:
                 if last is None:
