@@ -102,7 +102,8 @@ def events(
             if not reply:
                 if not mailbox.messages:
                     raise operations.not_found(job_id)
-                reply = 0, "", 1, []  # deleted just now, and its `done` is in the mailbox
+                behind = False  # it was deleted just now, and its `done` may be in the mailbox
+                continue
             final, model, workers, batch = reply
             if 0 < final <= seq:
                 if last is None:

@@ -113,6 +113,14 @@ def test_ending_a_running_job_frees_the_engine(client, verb):
     wait_until(lambda: client.models()[0].workers[0].jobs == 0)
 
 
+def test_a_live_reader_of_a_deleted_job_gets_its_done(client):
+    job = client.submit(prompt="a", max_tokens=ENDLESS, stream=False)
+    stream = job.stream()
+    take_tokens(stream, 3)  # the second checkpoint, by when it is subscribed
+    job.delete()
+    assert list(stream)[-1].status == "cancelled"
+
+
 def test_a_running_job_expires_with_what_it_had(served):
     job = served.client.submit(prompt="a", max_tokens=ENDLESS, timeout=1)
     with pytest.raises(tokenq.JobExpired, match="before it finished") as caught:
