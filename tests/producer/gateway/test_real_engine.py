@@ -51,7 +51,7 @@ def test_a_streamed_prompt_that_cannot_fit_is_a_400(real):
 
 
 def test_structured_output_and_a_tool_call_that_goes_back_into_the_chat(real):
-    fields = {"max_tokens": 40, **GREEDY}
+    fields = {"max_tokens": 100, **GREEDY}
     parsed = real.chat.completions.parse(messages=CHAT, response_format=Capital, **fields)
     assert parsed.choices[0].message.parsed == Capital(city="Paris")
 
@@ -69,6 +69,7 @@ def test_structured_output_and_a_tool_call_that_goes_back_into_the_chat(real):
 def test_langchain_gets_structured_output(real):
     from langchain_openai import ChatOpenAI
 
-    chat = ChatOpenAI(base_url=str(real.base_url), api_key="key", max_tokens=40, **GREEDY)
+    chat = ChatOpenAI(base_url=str(real.base_url), api_key="key", max_tokens=100, **GREEDY)
     for method in ("json_schema", "function_calling"):
-        assert chat.with_structured_output(Capital, method=method).invoke(CHAT).city == "Paris"
+        structured = chat.with_structured_output(Capital, method=method, strict=True)
+        assert structured.invoke(CHAT).city == "Paris"
