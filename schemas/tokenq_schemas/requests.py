@@ -29,8 +29,9 @@ else:
 Priority = Literal["interactive", "normal", "batch"]
 PRIORITIES: tuple[Priority, ...] = ("interactive", "normal", "batch")
 Output = Literal[
-    "finish_reason", "cumulative_logprob", "logprobs", "num_input_tokens", "num_output_tokens"
-]
+    "finish_reason", "cumulative_logprob", "logprobs", "num_input_tokens", "num_output_tokens",
+    "prompt_token_ids",
+]  # fmt: skip
 Kind = Literal["generate", "embed"]
 Prompt = str | list[int]
 

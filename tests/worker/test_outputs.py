@@ -9,7 +9,7 @@ import pytest
 from tests.support.streams import check_stream
 from tokenq_schemas.requests import Output
 
-NAMES = get_args(Output)
+NAMES = [name for name in get_args(Output) if name != "prompt_token_ids"]  # that one comes once
 COMBINATIONS = [list(c) for size in range(len(NAMES) + 1) for c in combinations(NAMES, size)]
 TOKENS = 6
 

@@ -50,6 +50,7 @@ class Publisher:
             self._outbox.reset(index)
             if index not in standing:
                 progress.finishes.pop(str(index), None)
+                self._published.discard(index)
         formatted = self._begin_formatting(standing)
         for index, choice in standing.items():
             self._outbox.add(choice.delta | formatted.get(index, {}))
@@ -62,6 +63,8 @@ class Publisher:
     def _publish(self, step: Step, delta: Fields | None) -> None:
         if delta is None or not (step.token_ids or step.finish_reason or has_content(delta)):
             return
+        if "prompt_token_ids" in self._outputs and step.index not in self._published:
+            delta["prompt_token_ids"] = self._prompts[step.index].token_ids
         self._published.add(step.index)
         if self._outputs:
             self._add_outputs(step, delta)

@@ -9,19 +9,22 @@ from tokenq_schemas.errors import TokenqError
 
 PROGRAMS = {"worker": "tokenq_worker", "flower": "tokenq_worker.flower"}
 
-# Extra: the modules by which to tell that it is there, and how to get it.
+# Extra: the modules by which to tell that it is there, and the extra to ask for.
 _EXTRAS = {
-    "worker": (("celery", "structlog"), "'tokenq[gpu]' (or 'tokenq[cpu]' with no NVIDIA GPU)"),
-    "flower": (("celery", "flower"), "'tokenq[flower]'"),
-    "gateway": (("fastapi", "sse_starlette", "uvicorn"), "'tokenq[gateway]'"),
+    "worker": (("celery", "structlog"), "[gpu] or [cpu]"),
+    "flower": (("celery", "flower"), "[flower]"),
+    "gateway": (("fastapi", "jwt", "uvicorn"), "[gateway]"),
 }
 
 
 def require(extra: str) -> None:
-    """Raises, with the command that installs it, if an extra is missing."""
-    modules, package = _EXTRAS[extra]
+    """Raises, saying what to install, if an extra is missing."""
+    modules, name = _EXTRAS[extra]
     if not all(map(find_spec, modules)):
-        raise TokenqError(f"the {extra} is not installed: run pip install {package}")
+        raise TokenqError(
+            f"the {extra} is not installed: install tokenq again with the extra {name}, as its"
+            " docs/install.md shows"
+        )
 
 
 def become(program: str, arguments: list[str]) -> NoReturn:

@@ -23,8 +23,8 @@ class _Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def serve(host: str, port: int) -> None:
-    settings = GatewaySettings()
+def serve(host: str, port: int, redis_url: str | None) -> None:
+    settings = GatewaySettings(redis_url=redis_url) if redis_url else GatewaySettings()
     if not (settings.api_keys or is_loopback(host)):
         raise TokenqError(f"to listen on {host} the gateway needs keys: set TOKENQ_API_KEYS")
     _allow_many_connections()

@@ -58,15 +58,15 @@ def test_redis_down_says_what_to_do_without_the_password(stack):
 @pytest.mark.parametrize(
     ("command", "package"),
     [
-        ("worker", "tokenq[gpu]"),
-        ("dev", "tokenq[gpu]"),
-        ("flower", "tokenq[flower]"),
-        ("gateway", "tokenq[gateway]"),
+        ("worker", "[gpu]"),
+        ("dev", "[gpu]"),
+        ("flower", "[flower]"),
+        ("gateway", "[gateway]"),
     ],
 )
-def test_a_missing_extra_gives_the_install_command(stack, monkeypatch, command, package):
+def test_a_missing_extra_is_named(stack, monkeypatch, command, package):
     monkeypatch.setattr(programs, "find_spec", lambda name: None)
-    run(stack, command).refused(1, f"pip install '{package}'")
+    run(stack, command).refused(1, f"with the extra {package}")
 
 
 @pytest.mark.parametrize("name", programs.PROGRAMS)

@@ -91,6 +91,7 @@ def test_logprobs_and_token_ids(api, stream):
     answer = api.completions.create(prompt=[5, 6], logprobs=1, **fields)
     pieces = [chunk.choices[0] for chunk in (answer if stream else [answer])]
     assert [token for p in pieces for token in p.token_ids] == expected_ids([5, 6])
+    assert [p.prompt_token_ids for p in pieces if "prompt_token_ids" in p.model_extra] == [[5, 6]]
     assert "".join(text for p in pieces for text in p.logprobs.tokens) == expected_text([5, 6])
     assert pieces[0].logprobs.top_logprobs[0] == {expected_text([5, 6], 1): LOGPROB}
 

@@ -33,6 +33,7 @@ class Formatting:
     ) -> None:
         self._formatter = formatter
         self._special_ids = special_ids
+        self._echo = request.echo
         self._unfinished = request.choices
         parameters = request.model_dump(exclude_unset=True, exclude={"prompt", "messages"})
         self._output = TextGenerationOutput(
@@ -48,7 +49,7 @@ class Formatting:
         if of_prompt := delta.get("prompt_logprobs") or entries[:split]:
             self._output.prompt_tokens_details = [self._token(e, e["text"]) for e in of_prompt]
         text = delta["text"]
-        if "prompt_token_ids" in delta:
+        if self._echo and "prompt_token_ids" in delta:
             text = text.removeprefix(self._output.input.input_text) if delta["token_ids"] else ""
         entries = entries[split:] or ([{"id": -1, "logprob": None}] if text or finish else [])
         texts = [entry.get("text", "") for entry in entries]

@@ -84,7 +84,7 @@ class GenerationBody(Dialect):
     """Answer with server-sent events."""
     stream_options: StreamOptions | None = None
     return_token_ids: bool = False
-    """Add `token_ids` and, with `echo`, `prompt_token_ids`."""
+    """Add `token_ids` and `prompt_token_ids`."""
     return_tokens_as_token_ids: bool = False
     """In logprobs, write each token as `token_id:N`."""
 
@@ -105,8 +105,12 @@ class GenerationBody(Dialect):
 
     def request(self, fields: Fields) -> GenerationRequest:
         fields["stream"] = self.stream
-        if self.stream:
-            fields["outputs"] = ["finish_reason", *["num_input_tokens"] * self.running_usage]
+        outputs = {
+            "finish_reason": self.stream,
+            "num_input_tokens": self.running_usage,
+            "prompt_token_ids": self.return_token_ids,
+        }
+        fields["outputs"] = [name for name, wanted in outputs.items() if wanted] or None
         if fields.get("stop") == "":
             del fields["stop"]
         if isinstance(constraint := fields.get("structured_outputs"), dict):
