@@ -64,6 +64,6 @@ $(SYNCED): requirements/$(BUILD).txt pyproject.toml
 	@echo "Installing the $(BUILD) build into .venv: several GB, the first time."
 	@rm -f .venv/.synced-*
 	test -x .venv/bin/python || uv venv --quiet --clear --python $(PYTHON) .venv
-	env uv pip sync --require-hashes $<
+	env uv pip sync --compile-bytecode --require-hashes $<
 	env uv pip install --quiet --no-deps --no-build-isolation --editable .
 	@touch $@
