@@ -12,8 +12,11 @@ client = tokenq.Client()  # one for the process: it is safe across threads and f
 
 @app.post("/answers")
 def ask():
+    question = request.json.get("question") if isinstance(request.json, dict) else None
+    if not question:
+        return {"error": "Send a JSON object with a question."}, 400
     job = client.submit(
-        messages=[{"role": "user", "content": request.json["question"]}],
+        messages=[{"role": "user", "content": question}],
         max_tokens=100,
         idempotency_key=request.headers.get("Idempotency-Key"),
     )
@@ -50,4 +53,7 @@ def refused(error):
         tokenq.JobConflict: 409,
         tokenq.QueueFull: 429,
     }
-    return {"error": str(error)}, statuses.get(type(error), 503)
+    if type(error) not in statuses:  # its message may name Redis's address
+        app.logger.error("%s", error)
+        return {"error": "Try again later."}, 503
+    return {"error": str(error)}, statuses[type(error)]

@@ -24,6 +24,8 @@ def page():
 @app.post("/ask")
 def ask():
     # Check here that the user is signed in.
+    if not (isinstance(request.json, dict) and "messages" in request.json):
+        return {"error": {"message": "Send a JSON object with messages."}}, 400
     fields = {"messages": request.json["messages"], "max_tokens": 400, "priority": "interactive"}
     job = gateway.post("/v1/jobs", json=fields).raise_for_status().headers["Location"]
     token = gateway.post(f"{job}/token", params={"ttl": 3600}).raise_for_status().json()["token"]

@@ -96,6 +96,7 @@ class AsyncClient(BaseClient):
             while True:
                 effect, reply = operation.send(reply), None
                 if isinstance(effect, Wait):
+                    hub.check_open()
                     await (woken.wait() if effect.seconds is None else _wait(woken, effect.seconds))
                     woken.clear()
                 elif isinstance(effect, Call):

@@ -109,6 +109,7 @@ class Client(BaseClient):
             while True:
                 effect, reply = operation.send(reply), None
                 if isinstance(effect, Wait):
+                    hub.check_open()
                     woken.wait(effect.seconds)
                     woken.clear()
                 elif isinstance(effect, Call):

@@ -16,6 +16,7 @@ from redis.asyncio.connection import AbstractConnection
 
 from tokenq.mailbox import Mailbox
 from tokenq_schemas.address import Address
+from tokenq_schemas.errors import TokenqError
 
 _TICK = 5.0
 """Seconds between checks of the connection, and between pokes of readers that hear nothing."""
@@ -32,6 +33,7 @@ class Hub:
         self._changed: set[str] = set()
         self._has_changes = asyncio.Event()
         self._answered = False
+        self._closed = False
         self._task: asyncio.Task[None] | None = None
 
     def add(self, mailbox: Mailbox) -> None:
@@ -39,7 +41,9 @@ class Hub:
         if mailbox.channel in self._subscribed:
             mailbox.poke()  # no confirmation will come to do it
         self._note_change(mailbox.channel)
-        if self._task is None or self._task.done():
+        if self._closed:
+            mailbox.wake()
+        elif self._task is None or self._task.done():
             self._task = asyncio.get_running_loop().create_task(self._run())
 
     def remove(self, mailbox: Mailbox) -> None:
@@ -49,7 +53,15 @@ class Hub:
             del self._mailboxes[mailbox.channel]
             self._note_change(mailbox.channel)
 
+    def check_open(self) -> None:
+        """For a reader that is about to wait, as nobody would wake it. Safe from any thread."""
+        if self._closed:
+            raise TokenqError("the client was closed while this job was being read")
+
     async def close(self) -> None:
+        self._closed = True
+        for mailbox in self._everyone():
+            mailbox.wake()
         while self._task and self._task.cancel():  # on Python 3.11, redis-py can swallow one
             await asyncio.wait([self._task], timeout=_RECONNECT_PAUSE)
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from ipaddress import ip_address
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -14,6 +15,13 @@ _SENTINEL_SCHEMES = {"sentinel": "redis", "sentinels": "rediss"}
 _DEFAULTS: dict[str, Any] = {"socket_timeout": 5, "socket_connect_timeout": 3}
 _FIXED: dict[str, Any] = {"protocol": 2, "decode_responses": True, "encoding_errors": "replace"}
 """What replies look like, which a URL shared with another program must not change."""
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ip_address(host or "").is_loopback
+    except ValueError:
+        return False
 
 
 @dataclass(frozen=True, repr=False)

@@ -23,6 +23,8 @@ def test_the_examples_run(page, real_stack, tmp_path):
         [sys.executable, script], env=real_stack.env(), cwd=tmp_path, capture_output=True, text=True
     )
     assert run.returncode == 0, run.stderr
+    if page.name == "README.md":
+        assert f"```text\n{run.stdout}```" in page.read_text()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

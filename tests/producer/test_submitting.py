@@ -1,6 +1,7 @@
 """Submitting and ending jobs with no worker up, through each client."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from pydantic import ValidationError
@@ -129,6 +130,16 @@ def test_waiting_for_no_worker_ends_with_advice(idle, connect, stack):
     with pytest.raises(tokenq.NoWorker):
         list(impatient.stream())
     assert job.status() == "queued"
+
+
+def test_closing_the_client_ends_a_wait(idle, stack, redis_server):
+    job = idle.submit(prompt="a")
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(job.result)
+        wait_until(lambda: redis_server.redis.pubsub_channels(f"{stack.prefix}:done:*"))
+        idle.close()
+        with pytest.raises(tokenq.TokenqError, match="closed"):
+            waiting.result()
 
 
 def test_delete_leaves_nothing(idle, stack, redis_server):

@@ -71,6 +71,14 @@ async def test_priorities_come_first_and_unrelated_jobs_keep_their_order(stack, 
     ]
 
 
+async def test_a_workers_share_of_one_priority_is_not_filled_up_from_the_next(
+    stack, drain, redis_server
+):
+    redis_server.redis.zadd(f"{stack.prefix}:workers:m", {f"w{n}": "+inf" for n in range(4)})
+    jobs = stack.client.submit_many({"prompt": "a", "priority": p} for p in ["normal", "batch"] * 4)
+    assert await drain() == [job.id for job in jobs[::2] + jobs[1::2]]
+
+
 async def test_the_oldest_job_is_overtaken_at_most_128_times(stack, drain):
     sibling = {"prompt": text("document", 999)}
     stack.client.submit_many([sibling, {"prompt": "alone", "job_id": "alone"}, *[sibling] * 300])

@@ -2,9 +2,11 @@
 
 import json
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tokenq_schemas import limits
 from tokenq_schemas.folding import fold
 from tokenq_schemas.requests import parse_request
 from tokenq_worker.claims import Claim
@@ -41,7 +43,7 @@ def steps_of(run, order):
 def attempt(steps, earlier=(), progress=""):
     """The events and progress in Redis after these steps."""
     log = len(earlier), json.dumps(earlier)
-    claim = Claim("fence", "id", "normal", "", 0, 2, 1, "", progress, *log, 0, 1)
+    claim = Claim("fence", "id", "normal", "", 0, 2, 1, "", progress, *log, 0, 1, "m")
     outbox = Outbox(claim, lambda _: None)
     publisher = Publisher(REQUEST, outbox, None)
     events = list(earlier)
@@ -74,3 +76,15 @@ def test_readers_end_up_with_one_whole_run_of_each_choice(first, other, cut, ord
     assert set(json.loads(progress)["finishes"]) == {"0", "1"}
     if other is None:
         assert all(event["type"] == "delta" for event in events)
+
+
+@pytest.mark.parametrize(("text", "cause"), [("\ud83d", "Unicode"), ("x" * 999, "limit of 999")])
+def test_output_that_cannot_be_stored_fails_its_job(monkeypatch, text, cause):
+    monkeypatch.setattr(limits, "MAX_OUTPUT_BYTES", 999)
+    outbox = Outbox(Claim("fence", "id", "normal", "", 0, 1, 1, "", "", 1, "", 0, 1, "m"), bool)
+    outbox.add({"index": 0, "text": text, "token_ids": [1]})
+    outbox.hand_back("shutdown")
+    lines, notes = [], []
+    outbox.collect(lines, notes)
+    assert (lines, notes[-2]) == ([], "failed")
+    assert cause in json.loads(notes[-1])["message"]

@@ -73,14 +73,21 @@ class Admission:
         self._count(job, 0, -job.claim.tokens)
         self._on_more_room()
 
+    def free_slots(self, job: Job, count: int) -> None:
+        """For choices that end before their job does. The last one's go with the job."""
+        if 0 < count < job.sequences:
+            self._count(job, -count, 0)
+            self._on_more_room()
+
     def leave(self, job: Job) -> None:
         del self.jobs[job]
         self._suspects.pop(job, None)
-        self._count(job, -job.claim.sequences, 0 if job.started else -job.claim.tokens)
+        self._count(job, -job.sequences, 0 if job.started else -job.claim.tokens)
         self._someone_left.set()
         self._on_more_room()
 
     def _count(self, job: Job, sequences: int, tokens: int) -> None:
+        job.sequences += sequences
         for load in (self._all, self._urgent) if job.urgent else (self._all,):
             load.sequences += sequences
             load.unstarted_tokens += tokens

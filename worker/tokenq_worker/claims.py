@@ -38,6 +38,7 @@ class Claim:
     earlier_events: str
     age_us: int
     format: int
+    model: str
 
 
 class Claimer:

@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import ipaddress
 import logging
 import os
 import secrets
@@ -12,6 +11,7 @@ from typing import Annotated, NoReturn, Self
 
 from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
 
+from tokenq_schemas.address import is_loopback
 from tokenq_schemas.errors import RedisUnavailable, TokenqError, describe
 from tokenq_schemas.scripts import Call
 from tokenq_schemas.settings import Settings
@@ -40,16 +40,9 @@ class FlowerSettings(Settings):
 
     @model_validator(mode="after")
     def _check_exposure(self) -> Self:
-        if not (self.flower_password or _is_loopback(self.flower_host)):
+        if not (self.flower_password or is_loopback(self.flower_host)):
             raise ValueError(f"to listen on {self.flower_host!r}, set TOKENQ_FLOWER_PASSWORD")
         return self
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def main() -> None:

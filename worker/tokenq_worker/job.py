@@ -14,6 +14,8 @@ class Job:
     outbox: Outbox
     task: "asyncio.Task[None]" = field(init=False)
     claimed_at: float = field(default_factory=time.monotonic)
+    sequences: int = 0
+    """Slots that its unfinished choices take."""
     in_engine: bool = False
     started: bool = False
     """The engine has answered, so it is past waiting for a slot and computing the prompt."""

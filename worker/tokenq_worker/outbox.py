@@ -3,8 +3,9 @@
 import threading
 from collections.abc import Callable
 
-from pydantic_core import from_json, to_json
+from pydantic_core import PydanticSerializationError, from_json, to_json
 
+from tokenq_schemas import limits
 from tokenq_schemas.folding import Fields, fold
 from tokenq_schemas.records import Progress
 from tokenq_worker.claims import Claim
@@ -25,10 +26,13 @@ class Outbox:
         """Set when Redis has the ending, or the job turned out to be someone else's."""
         self.ending: tuple[str, str | bytes] | None = None
         self.pending: list[Fields] = []
+        self.size = len(claim.earlier_events)
+        """Bytes in all the job's events."""
         self._notify = notify
         self._first_seq = claim.seq + 1
         self._events: list[bytes] = []
         self._collected = 0
+        self._refused = False
         self._progress_changed = False
         self._line = f"{claim.job_id} {claim.fence} %d %b".encode()
         self._event = b'{"job_id":%b,"seq":%%d,"type":"%%b",%%b' % to_json(claim.job_id)
@@ -48,8 +52,9 @@ class Outbox:
 
     def complete(self) -> None:
         self.seal()
-        events = from_json(b"[%b]" % b",".join(self._events))
-        self._end("completed", to_json(fold(self.earlier + events)))
+        if self.ending is None:
+            events = from_json(b"[%b]" % b",".join(self._events))
+            self._end("completed", to_json(fold(self.earlier + events)))
 
     def fail(self, code: str, message: str) -> None:
         text = message[:2000].encode(errors="replace").decode()
@@ -82,8 +87,28 @@ class Outbox:
         self.note_progress()
 
     def _append(self, kind: bytes, fields: Fields) -> None:
-        seq = self._first_seq + len(self._events)
-        self._events.append(self._event % (seq, kind, to_json(fields, inf_nan_mode="null")[1:]))
+        """What cannot be stored fails this job, and never the write that it shares with others."""
+        if self._refused:
+            return
+        try:
+            body = to_json(fields, inf_nan_mode="null")
+        except PydanticSerializationError:
+            self._refuse("engine_error", "the output is not valid Unicode")
+            return
+        event = self._event % (self._first_seq + len(self._events), kind, body[1:])
+        if self.size + len(event) > limits.MAX_OUTPUT_BYTES:
+            self._refuse(
+                "invalid_request",
+                f"the output is over the limit of {limits.MAX_OUTPUT_BYTES} bytes: ask for fewer"
+                " choices, tokens or logprobs",
+            )
+            return
+        self.size += len(event)
+        self._events.append(event)
+
+    def _refuse(self, code: str, message: str) -> None:
+        self._refused, self.ending = True, None  # with events missing, it cannot be handed back
+        self.fail(code, message)
 
     def _end(self, how: str, detail: str | bytes) -> None:
         if self.ending is None:

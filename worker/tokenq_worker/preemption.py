@@ -21,7 +21,7 @@ async def make_room(job: Job, admission: Admission, engine: Engine) -> None:
     for _ in range(_ROUNDS):
         if job.started or job.task.done():
             return
-        slots = min(job.claim.sequences, admission.sequences - engine.info.slots)
+        slots = min(job.sequences, admission.sequences - engine.info.slots)
         tokens = 0
         if engine.info.cache_tokens:
             tokens = job.claim.tokens + _SPARE_TOKENS - engine.free_cache_tokens()
@@ -56,6 +56,6 @@ def _victims(jobs: Iterable[Job], slots: int, tokens: int) -> list[Job]:
         if slots <= 0 and tokens <= 0:
             break
         chosen.append(job)
-        slots -= job.claim.sequences
+        slots -= job.sequences
         tokens -= job.own_tokens or job.claim.tokens
     return chosen

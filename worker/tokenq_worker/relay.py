@@ -14,6 +14,8 @@ from tokenq_schemas.store import AsyncStore
 from tokenq_worker.logs import log
 from tokenq_worker.outbox import Outbox
 
+_BYTES_PER_WRITE = 64 * 1024 * 1024  # Redis refuses an argument of 512 MiB
+
 
 class Relay:
     def __init__(self, store: AsyncStore, release: Callable[[tuple[str, str]], None]) -> None:
@@ -31,11 +33,9 @@ class Relay:
     async def run(self) -> None:
         while await self._has_work.wait():
             self._has_work.clear()
-            outboxes, self._ready = self._ready, {}
             lines: list[bytes] = []
             notes: list[str | bytes | int] = []
-            for outbox in outboxes:
-                outbox.collect(lines, notes)
+            outboxes = self._collect(lines, notes)
             over = {outbox.key for outbox in outboxes if outbox.ending} if notes else set()
             refusals = await self._write(Call("write", b"\n".join(lines), *notes))
             by_key = {outbox.key: outbox for outbox in outboxes} if refusals else {}
@@ -48,6 +48,18 @@ class Relay:
                     over.add((job_id, fence))
             for key in over:
                 self._release(key)
+
+    def _collect(self, lines: list[bytes], notes: list[str | bytes | int]) -> list[Outbox]:
+        ready, self._ready = list(self._ready), {}
+        size = 0
+        for count, outbox in enumerate(ready):
+            if size > _BYTES_PER_WRITE:
+                for waiting in ready[count:]:
+                    self.notify(waiting)
+                return ready[:count]
+            outbox.collect(lines, notes)
+            size += outbox.size  # its whole output goes with its ending
+        return ready
 
     async def _write(self, call: Call) -> Any:
         problem = ""

@@ -67,15 +67,21 @@ class Runner:
             raise InvalidRequest(describe(error)) from None
         except ValueError:
             raise InvalidRequest("the stored request is not JSON") from None
+        # The record's model, because the client may have filled it in from its settings.
+        model = job.claim.model
+        if model != self.settings.model and model not in self.engine.info.aliases:
+            raise InvalidRequest(f"model: the worker that took the job has no adapter {model}")
         if request.webhook and request.webhook not in self.settings.webhooks:
             raise InvalidRequest(f"webhook: the worker has no endpoint named {request.webhook}")
-        return request
+        return request.model_copy(update={"model": model})
 
     async def _generate(self, job: Job, request: Request) -> None:
         job_id, tally = job.claim.job_id, self.tally
         request, formatting = self.formatters.prepare(job_id, request, self.engine.info)
         job.outbox.streaming, job.continuable = request.stream, can_continue(request)
         publisher = Publisher(request, job.outbox, formatting)
+        per_choice = request.sequences // request.choices
+        self.admission.free_slots(job, per_choice * len(job.outbox.progress.finishes))
         job.in_engine = True
         async with aclosing(self.engine.generate(job_id, request, publisher.sent)) as steps:
             async for step in steps:
@@ -84,6 +90,8 @@ class Runner:
                 if step.prompt:
                     self._observe_first_token(job)
                     job.own_tokens += len(step.prompt.token_ids) - step.prompt.cached_tokens
+                if step.finish_reason and str(step.index) not in job.outbox.progress.finishes:
+                    self.admission.free_slots(job, per_choice)
                 count = len(step.token_ids)
                 job.own_tokens += count
                 tally.tokens += count

@@ -83,11 +83,12 @@ class Seam:
             for index, choice in sent.items()
             if not choice.finished
         }
+        self._behind = set(self._choices)
 
     @property
     def passed(self) -> bool:
         """Whether the new attempt has repeated everything, so that it can no longer diverge."""
-        return all(choice.passed for choice in self._choices.values())
+        return not self._behind
 
     def trim(self, delta: Fields, last: bool) -> Fields | None:
         """The part of a delta that is new, if any. Raises Diverged."""
@@ -97,7 +98,9 @@ class Seam:
         if choice is None:
             return delta
         new = choice.trim(delta)
-        if last and not choice.passed:
+        if delta["index"] in self._behind and choice.passed:
+            self._behind.remove(delta["index"])
+        if last and delta["index"] in self._behind:
             raise Diverged
         return new if last or has_content(new) else None
 

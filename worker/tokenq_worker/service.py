@@ -44,7 +44,7 @@ class Service:
         self.roster = Roster(self.store)
         self.intake = Intake(self.store, self.roster, model, settings.name)
         self._engine_flags = engine_flags
-        self._formatters = Formatters(settings, model)
+        self._formatters = Formatters(settings)
         self._heartbeat = Heartbeat(
             self.store, settings, model, self.roster, self.tally, lambda: self.phase
         )

@@ -1,13 +1,13 @@
 """The worker's settings. Each is a flag of `tokenq worker` and a `TOKENQ_*` variable."""
 
 import base64
-import ipaddress
 import os
 import socket
 from typing import Literal, Self
 
 from pydantic import AnyHttpUrl, Field, SecretStr, field_validator, model_validator
 
+from tokenq_schemas.address import is_loopback
 from tokenq_schemas.fields import Name
 from tokenq_schemas.settings import Settings
 
@@ -81,10 +81,7 @@ class WorkerSettings(Settings):
 
     @property
     def probes_on_loopback(self) -> bool:
-        try:
-            return ipaddress.ip_address(self.probe_host).is_loopback
-        except ValueError:
-            return self.probe_host == "localhost"
+        return is_loopback(self.probe_host)
 
     @property
     def tick(self) -> float:

@@ -35,13 +35,15 @@ MOST_PROBLEMS = 100
 _MOST_MODELS = 10_000
 
 
-def check_file(source: str | os.PathLike[str], **options: Any) -> int:
+def check_file(
+    source: str | os.PathLike[str], output: str | os.PathLike[str] | None = None, **options: Any
+) -> int:
     """The number of rows. Raises BadFile if one is bad. Needs no Redis, so knows no models."""
     with (
         TemporaryDirectory() as folder,
         closing(ledger.create(Path(folder) / "ledger.db")) as db,
     ):
-        return _Check(Path(source), Path("-"), Options(**options), db).total
+        return _Check(Path(source), Path(output or "-"), Options(**options), db).total
 
 
 def stage(source: Path, output: Path, options: Options, client: Client, path: Path) -> None:

@@ -47,7 +47,7 @@ def _goes_on(earlier: Ledger, fingerprint: str, output: Path, overwrite: bool) -
             return not unwanted
         # An unfinished one goes on despite `overwrite`, so that the same command survives a crash.
         return not (overwrite and manifest.status.state == "finished")
-    if unwanted:
+    if overwrite or (unwanted and manifest.output_digest):  # else the ledger has the only copy
         return False
     if manifest.status.succeeded:
         raise BatchConflict(
@@ -55,7 +55,8 @@ def _goes_on(earlier: Ledger, fingerprint: str, output: Path, overwrite: bool) -
             f" {manifest.status.done} of {manifest.status.total} rows are done: choose another"
             " output, or give --overwrite to discard them"
         )
-    Output(output, earlier).mend()  # it holds no result; but nor must it hold anything else
+    if output.exists():
+        Output(output, earlier).mend()  # it holds no result; but nor must it hold anything else
     return False
 
 

@@ -48,7 +48,7 @@ def read_table(source: Path, lines: Iterator[str], options: Options) -> Contents
             break
     else:
         return Contents("table", iter(()))
-    delimiter = delimiter or _delimiter_of(first, template.columns)
+    delimiter = delimiter or _delimiter_of(first, template.columns, source)
     records = _records(chain([first], lines), delimiter, skipped)
     line, header = next(records, (skipped + 1, "it is blank"))
     if isinstance(header, str):
@@ -69,14 +69,15 @@ def read_table(source: Path, lines: Iterator[str], options: Options) -> Contents
     return Contents("table", _rows(records, header, template, options), header, delimiter)
 
 
-def _delimiter_of(header: str, needed: list[str]) -> str:
+def _delimiter_of(header: str, needed: list[str], source: Path) -> str:
     """The one that shows most of the needed columns, and then the most columns."""
 
     def merit(delimiter: str) -> tuple[int, int]:
         names = [_name(column) for column in next(csv.reader([header], delimiter=delimiter))]
         return sum(_name(column) in names for column in needed), len(names)
 
-    return max(_DELIMITERS, key=merit)
+    usual = "\t" if source.suffix.lower() == ".tsv" else ","  # for a table of one column
+    return max(usual + _DELIMITERS, key=merit)
 
 
 def _records(
@@ -119,7 +120,8 @@ def _rows(
             yield Row(line, kept=[""] * width, problem=cells)
             continue
         row = Row(line, kept=(cells + [""] * width)[:width])
-        if len(cells) < width or any(cell.strip() for cell in cells[width:]):
+        # In a table of one column, a delimiter at the end is more likely part of the prompt.
+        if len(cells) < width or any(width == 1 or cell.strip() for cell in cells[width:]):
             row.problem = (
                 f"has {len(cells)} cells, and the header {width}: put quotes around a cell with a"
                 " delimiter or a line break in it, or set --delimiter"

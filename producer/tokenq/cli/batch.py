@@ -98,7 +98,7 @@ def batch(
     Options(**options)
     if source and check:
         with _listing_problems(source):
-            write(f"{check_file(source, **options)} rows\n")
+            write(f"{check_file(source, output, **options)} rows\n")
         return
     if not output or not (source or status or wait or cancel):
         raise InvalidRequest("give the input and the output: tokenq batch IN -o OUT")
@@ -107,7 +107,7 @@ def batch(
     if status or cancel:
         _report(named.status() if status else named.cancel(), as_json)
         return
-    if wait or not source:
+    if not source:  # with a source, a run waits anyway
         with _progress() as show:
             ending = named.wait(on_progress=show)
     elif detach:

@@ -1,6 +1,6 @@
 """Options that commands share."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -16,8 +16,8 @@ RedisUrl = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, one value a line.")]
 
 
-def connect(redis_url: str | None, **settings: Any) -> "Client":
+def connect(redis_url: str | None) -> "Client":
     """A client for `redis_url: RedisUrl = None`. Use it in a `with`."""
     from tokenq.client import Client
 
-    return Client(redis_url, **settings)
+    return Client(redis_url)

@@ -29,4 +29,4 @@ def require(extra: str) -> None:
 
 def become(program: str, arguments: list[str]) -> NoReturn:
     require(program)
-    os.execv(sys.executable, [sys.executable, "-m", PROGRAMS[program], *arguments])
+    os.execv(sys.executable, [sys.executable, "-P", "-m", PROGRAMS[program], *arguments])

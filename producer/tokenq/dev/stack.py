@@ -145,10 +145,10 @@ class DevStack:
         self.summary |= {"Model": self.model, "Logs": str(self.folder)}
 
     def _run(self, command: str, flags: Sequence[str], defaults: dict[str, str]) -> Child:
-        env = defaults | {name: value for name, value in os.environ.items() if value}
+        env = os.environ | {name: os.environ.get(name) or value for name, value in defaults.items()}
         env |= {"TOKENQ_REDIS_URL": self.redis_url, "TOKENQ_PREFIX": self._prefix}
         env |= {"TOKENQ_MODEL": self.model}
-        argv = [sys.executable, "-m", "tokenq", command, *flags]
+        argv = [sys.executable, "-P", "-m", "tokenq", command, *flags]
         return self._adopt(Child(command.title(), argv, self.folder, env))
 
     def _adopt(self, child: Child) -> Child:

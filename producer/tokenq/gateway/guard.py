@@ -1,19 +1,13 @@
 """Keeps foreign web pages away from a gateway that has no keys."""
 
 from contextlib import suppress
-from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tokenq.gateway.errors import ApiError
-
-
-def is_loopback(host: str | None) -> bool:
-    with suppress(ValueError):
-        return host == "localhost" or ip_address(host or "").is_loopback
-    return False
+from tokenq_schemas.address import is_loopback
 
 
 class LocalOnly:

@@ -10,9 +10,9 @@ import uvicorn
 from fastapi import FastAPI
 
 from tokenq.gateway.app import create_app
-from tokenq.gateway.guard import is_loopback
 from tokenq.gateway.openai.requests import DIALECTS
 from tokenq.gateway.settings import GatewaySettings
+from tokenq_schemas.address import is_loopback
 from tokenq_schemas.errors import TokenqError
 
 
@@ -27,6 +27,7 @@ def serve(host: str, port: int, redis_url: str | None) -> None:
     settings = GatewaySettings(redis_url=redis_url) if redis_url else GatewaySettings()
     if not (settings.api_keys or is_loopback(host)):
         raise TokenqError(f"to listen on {host} the gateway needs keys: set TOKENQ_API_KEYS")
+    _check_port(host, port)
     _allow_many_connections()
     config = uvicorn.Config(
         create_app(settings),
@@ -46,6 +47,17 @@ def serve(host: str, port: int, redis_url: str | None) -> None:
     gc.freeze()
     with suppress(KeyboardInterrupt):
         _Server(config).run()
+
+
+def _check_port(host: str, port: int) -> None:
+    """uvicorn would log an errno, and exit with the code that means "no such job" here."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        socket.create_server((host, port), family=family).close()
+    except OSError as error:
+        raise TokenqError(
+            f"cannot listen on {host}:{port} ({error.strerror}): choose another --host or --port"
+        ) from None
 
 
 def _allow_many_connections() -> None:

@@ -2,7 +2,8 @@
 -- Starts as many of a model's waiting jobs as the worker has room for, best first.
 -- A claim whose answer is lost is undone by its lease.
 -- Returns: for each job {id, priority, request, crashes, sequences, tokens to compute, prefix,
---   progress, seq, events of earlier attempts as JSON or '', microseconds since submit, format}.
+--   progress, seq, events of earlier attempts as JSON or '', microseconds since submit, format,
+--   the model or adapter that it names}.
 -- Events: `started`, on a job's first claim; Celery's task-received and task-started.
 --include finish order
 local model, worker, fence, anchor = ARGV[2], ARGV[3], ARGV[4], ARGV[5]
@@ -56,7 +57,8 @@ local function claim_from(queue, limit)
       local crashes, sequences = tonumber(job.crashes) or 0, tonumber(job.sequences) or 1
       local tokens = tokens_to_compute(job)
       claims[#claims + 1] = { id, job.priority, job.request or '', crashes, sequences, tokens,
-        job.prefix or '', job.progress or '', seq, events, now - job.created, tonumber(job.format) }
+        job.prefix or '', job.progress or '', seq, events, now - job.created, tonumber(job.format),
+        job.model }
       for _, left in ipairs({ room, urgent_room }) do
         left.slots, left.tokens = left.slots - sequences, left.tokens - tokens
       end
@@ -72,5 +74,8 @@ for _, priority in ipairs(PRIORITIES) do
   local queue = queue_of(model, priority)
   claim_from(queue, priority == 'interactive' and urgent_room or room)
   ring(queue)
+  if redis.call('EXISTS', queue.waiting) == 1 then
+    most_jobs = 0 -- no lower priority starts while this one waits
+  end
 end
 return claims

@@ -190,3 +190,11 @@ def test_any_table_reads_back_as_it_was_written(tmp_path_factory, rows, delimite
     source = tmp_path_factory.getbasetemp() / "any.csv"
     source.write_bytes(text.getvalue().encode())
     assert fields_in(source) == [{"prompt": prompt} for _, prompt in rows]
+
+
+def test_a_table_of_one_column_keeps_its_commas(tmp_path):
+    for name in ("one.tsv", "one.csv"):
+        (tmp_path / name).write_text("prompt\nOnce upon a time,\n")
+    assert fields_in(tmp_path / "one.tsv") == [{"prompt": "Once upon a time,"}]
+    with pytest.raises(BadFile, match="put quotes around"):
+        check_file(tmp_path / "one.csv")

@@ -198,3 +198,11 @@ def test_two_files_with_the_same_ids_do_not_mix(desk):
     with ThreadPoolExecutor() as pool:
         both = list(pool.map(run, "ab"))
     assert both == [answers(f"{name}{n}" for n in range(30)) for name in "ab"]
+
+
+def test_a_missing_output_does_not_discard_the_results_of_another_unfinished_batch(desk):
+    source, _ = desk.prompts(40)
+    crash(desk, source)
+    desk.out.unlink()
+    with pytest.raises(BatchConflict, match="other rows, flags or model"):
+        desk.batch.run(source, max_tokens=3)

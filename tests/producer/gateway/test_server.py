@@ -20,7 +20,7 @@ pytestmark = pytest.mark.slow
         (["--host", "0.0.0.0"], {}, "TOKENQ_API_KEYS"),
         (["--host", "0.0.0.0"], {"api_keys": " , "}, "TOKENQ_API_KEYS"),
         ([], {"cors_origins": "*"}, "cors_origins"),
-        ([], {}, "address already in use"),
+        ([], {}, "choose another --host or --port"),
     ],
 )
 def test_it_refuses_to_start(fleet, gateway, flags, settings, says):

@@ -1,9 +1,11 @@
 """Finds formatters by name."""
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import overload
 
 from tokenq_schemas.errors import InvalidRequest, TokenqError
@@ -32,9 +34,11 @@ def output_formatter(name: str | Formatter) -> object:
 
 
 class Formatters:
-    def __init__(self, settings: WorkerSettings, model: str) -> None:
+    def __init__(self, settings: WorkerSettings) -> None:
         """Imports the operator's modules and the `tokenq.formatters` entry points."""
         plugins = [point.module for point in entry_points(group="tokenq.formatters")]
+        if settings.formatters:
+            sys.path.append(str(Path.cwd()))  # last, so that an app's files shadow no library
         for module in settings.formatters + plugins:
             try:
                 import_module(module)
@@ -43,7 +47,6 @@ class Formatters:
         for name in settings.default_formatters.values():
             _find(name)
         self._defaults = settings.default_formatters
-        self._model = model
 
     def prepare(
         self, job_id: str, request: Request, info: EngineInfo
@@ -51,7 +54,7 @@ class Formatters:
         """The request as the engine must run it, and its formatter if it has one."""
         if not isinstance(request, GenerationRequest):
             return request, None
-        name = request.formatter or self._defaults.get(request.model or self._model)
+        name = request.formatter or self._defaults.get(request.model or "")
         if name is None:
             return request, None
         formatting = partial(Formatting, _find(name), job_id, request, info.special_token_ids)
