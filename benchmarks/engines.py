@@ -16,6 +16,7 @@ from tests.support.vllm_serve import vllm_serve
 
 TOKENQ = str(Path(sys.executable).with_name("tokenq"))
 START_SECONDS = 400
+NO_STATS = "--disable-log-stats"
 
 
 class Engine(NamedTuple):
@@ -80,9 +81,8 @@ class Engines:
         """That site and a driver for `vllm serve`. They load side by side."""
         self._start_worker(engine)
         if engine not in self._servers:
-            flags = [*engine.flags, "--disable-log-stats"]
             owner = self._owners[engine]
-            server = owner.enter_context(vllm_serve(engine.model, flags))
+            server = owner.enter_context(vllm_serve(engine.model, [*engine.flags, NO_STATS]))
             http = self._servers[engine] = Http(server.url, engine.model, server.process.pid)
             owner.callback(lambda: self._bench.wait(http.close()))
             self._warm_up(http, engine)
@@ -98,7 +98,7 @@ class Engines:
         if engine not in self._sites:
             owner = self._owners.setdefault(engine, ExitStack())
             site = self._sites[engine] = owner.enter_context(Site(self._bench))
-            site.worker = site.stack.real_worker(engine.model, *engine.flags, wait=False)
+            site.worker = site.stack.real_worker(engine.model, *engine.flags, NO_STATS, wait=False)
         return self._sites[engine]
 
     def _warm_up(self, driver, engine):

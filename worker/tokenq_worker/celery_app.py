@@ -46,6 +46,8 @@ def create_app(thread: ServiceThread) -> Celery:
         worker_consumer=f"{__name__}:{_Consumer.__name__}",
         task_default_queue=service.store.keys.queue(service.model),
         task_ignore_result=True,
+        # There is none, but each pool thread would spend 20 ms of CPU on finding that out.
+        result_backend_thread_safe=True,
         worker_pool="threads",
         worker_concurrency=_MOST_THREADS,
         worker_prefetch_multiplier=0,
@@ -55,6 +57,7 @@ def create_app(thread: ServiceThread) -> Celery:
         worker_send_task_events=True,
     )
     app.set_default()
+    _ = app.backend  # made once, before the threads race for it
 
     def run(task: Any, fence: str) -> None:
         thread.wait_for_job(task.request.id, fence)

@@ -1,6 +1,7 @@
 """The life of a worker's asyncio side: load the engine, serve, drain, leave."""
 
 import asyncio
+import gc
 import pkgutil
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -22,6 +23,8 @@ from tokenq_worker.roster import Roster
 from tokenq_worker.runner import Runner, Tally
 from tokenq_worker.settings import WorkerSettings
 
+_YOUNG_OBJECTS = 20_000
+"""More than a step's objects, which are then freed without a collection seeing them."""
 _HAND_BACK_SECONDS = 5
 """After this, with Redis away, leases bring the jobs back instead."""
 
@@ -89,6 +92,8 @@ class Service:
         for request in ({"prompt": "."}, {"input": "."}):
             parse_request(request)  # builds the validators, which the first job should not wait for
         engine = await load(self.model, self._engine_flags)
+        gc.freeze()  # the collector need not walk what loading left behind, ever again
+        gc.set_threshold(_YOUNG_OBJECTS)
         seconds = round(time.monotonic() - began, 1)
         log.info("ready", model=self.model, slots=engine.info.slots, seconds=seconds)
         return engine

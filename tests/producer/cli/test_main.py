@@ -74,7 +74,8 @@ def test_a_program_gets_its_arguments_untouched(stack, monkeypatch, name):
     monkeypatch.setattr(programs.os, "execv", lambda *call: sys.exit(call))
     arguments = ["--help", "--", "-tp", "2", "--hf-overrides", '{"a": 1}', ""]
     python, argv = run(stack, name, *arguments).code
-    assert [python, *argv] == [*[sys.executable] * 2, "-m", programs.PROGRAMS[name], *arguments]
+    assert argv == [python, "-P", "-m", programs.PROGRAMS[name], *arguments]
+    assert python == sys.executable
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ from copy import copy
 from types import SimpleNamespace
 from typing import Any
 
+from vllm import envs
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.entrypoints.launchers.api_server.app_state import init_app_state
 from vllm.usage.usage_lib import UsageContext
@@ -59,6 +60,8 @@ class Backend:
         self.llm = AsyncLLM.from_vllm_config(
             config, usage_context=usage, stat_loggers=[lambda *_: progress], disable_log_stats=True
         )
+        if args.disable_log_stats:  # those of each request; Progress still hears of each step
+            self.llm.log_stats = self.llm.output_processor.log_stats = False
         # With no tasks it sets up the renderer and no HTTP handlers. Adapters need the real loop.
         state = SimpleNamespace()
         adapters, args.lora_modules = args.lora_modules or [], None
@@ -99,6 +102,7 @@ class Backend:
                 f"the model can only {', '.join(self.tasks)}, not generate or embed"
             )
         await self.models.init_static_loras()
+        envs.enable_envs_cache()  # or vLLM reads the environment for every token
 
     async def run(self, request: EngineCoreRequest) -> AsyncGenerator[Any, None]:
         """The outputs of one sequence.
