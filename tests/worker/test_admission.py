@@ -28,7 +28,7 @@ def test_a_full_cache_stops_admission_though_slots_are_free(stack):
     requests = [{"prompt": f"{n:04}" * 1000, "max_tokens": ENDLESS} for n in range(50)]
     jobs = stack.client.submit_many(requests)
     take_tokens(jobs[3].stream(), 10)
-    assert running(jobs) == jobs[:6]  # four fill the cache, and two wait in the engine
+    assert running(jobs) == jobs[:8]  # four fill the cache, and four wait in the engine
 
 
 @pytest.mark.parametrize("limit", [("--slots", "4"), ("--cache", "4000")])

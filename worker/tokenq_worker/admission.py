@@ -33,8 +33,9 @@ class Admission:
         self._on_more_room = on_more_room
         self._slots = info.slots + max(info.slots // 4, 1)
         # One step's worth being computed and one waiting, unless the cache is too small for that.
-        self._tokens = min(2 * info.step_tokens, (info.cache_tokens or 2**62) // 2)
+        self._tokens = min(2 * info.step_tokens, info.cache_tokens or 2**62)
         self._all, self._urgent = _Load(), _Load()
+        self._started = 0
         self._suspects: dict[Job, int] = {}
         self._someone_left = asyncio.Event()
 
@@ -46,10 +47,12 @@ class Admission:
         jobs = _JOBS_PER_CLAIM
         if self._suspects:
             jobs = min(self._suspects.values()) - len(self.jobs)
+        # An idle worker takes less at first, so that a burst which is still arriving gets sorted.
+        tokens = self._tokens if self._started else self._tokens // 3
         return Room(
             jobs,
             self._slots - self._all.sequences,
-            self._tokens - self._all.unstarted_tokens,
+            tokens - self._all.unstarted_tokens,
             self._slots - self._urgent.sequences,
             self._tokens - self._urgent.unstarted_tokens,
         )
@@ -70,6 +73,7 @@ class Admission:
 
     def mark_started(self, job: Job) -> None:
         job.started = True
+        self._started += 1
         self._count(job, 0, -job.claim.tokens)
         self._on_more_room()
 
@@ -81,6 +85,7 @@ class Admission:
 
     def leave(self, job: Job) -> None:
         del self.jobs[job]
+        self._started -= job.started
         self._suspects.pop(job, None)
         self._count(job, -job.sequences, 0 if job.started else -job.claim.tokens)
         self._someone_left.set()
