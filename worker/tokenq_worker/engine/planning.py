@@ -1,7 +1,7 @@
 """Works out what to ask of the engine for a job. Nothing here touches the engine core."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import copy, deepcopy
 from dataclasses import dataclass
 from hashlib import sha256
@@ -65,13 +65,17 @@ def is_heavy(request: Request) -> bool:
     if len(prompts) > 8 or any(type(prompt) is list and len(prompt) > 8192 for prompt in prompts):
         return True
     return isinstance(request, GenerationRequest) and bool(
-        request.structured_outputs
+        (request.structured_outputs and not _is_short_choice(request.structured_outputs))
         or request.response_format
         or request.tools
         or request.bad_words
         or request.chat_template_kwargs
         or _parts(request) > 64
     )
+
+
+def _is_short_choice(constraint: Mapping[str, Any]) -> bool:
+    return 0 < sum(map(len, constraint.get("choice", ()))) <= 256
 
 
 def _parts(request: GenerationRequest) -> int:
