@@ -38,15 +38,3 @@ MAX_STOPS = 64
 
 MAX_STOP_CHARS = 1024
 """Characters in one stop string or bad word."""
-
-MAX_PATTERN_CHARS = 4096
-"""A regex, or all the patterns of a job's schemas together."""
-
-MAX_PROPERTIES = 512
-"""Properties of one object in a schema."""
-
-MAX_COUNTED_PROPERTIES = 32
-"""Properties of an object that also has `minProperties` or `maxProperties`."""
-
-MAX_LENGTH_BOUNDS = 64
-"""Different pairs of `minLength` and `maxLength` in a job's schemas."""
