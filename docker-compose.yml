@@ -21,7 +21,8 @@ x-tokenq: &tokenq
 
 x-worker: &worker
   <<: *tokenq
-  command: worker --probe-port 9100 ${WORKER_FLAGS:-}
+  # In one piece, because Compose's own splitting would take the quotes out of JSON.
+  command: [worker, --probe-port, "9100", "--flags=${WORKER_FLAGS:-}"]
   environment:
     <<: *redis-url
     TOKENQ_MODEL: ${TOKENQ_MODEL:?run make .env, or set it in .env}

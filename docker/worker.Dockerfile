@@ -11,8 +11,8 @@ RUN useradd --uid 2000 --gid 0 --create-home vllm \
     && chmod a+x /root
 
 FROM ${BUILD}
-# No pins here: pip keeps the versions that vLLM came with wherever they will do.
-RUN --mount=target=/src python3 -m pip install --no-cache-dir "/src[worker]"
+# pip keeps the versions that vLLM came with wherever they will do. pyproject.toml explains the pin.
+RUN --mount=target=/src python3 -m pip install --no-cache-dir "/src[worker]" "mistral-common<1.13"
 COPY --chmod=755 docker/healthcheck.py /opt/tokenq/
 USER vllm
 WORKDIR /home/vllm

@@ -157,7 +157,7 @@ COMPILER: list[Program | Library] = [
     Program("g++", apt="g++", dnf="gcc-c++"),
     Library(
         "Python's headers",
-        Path(sysconfig.get_path("include"), "Python.h").exists,
+        Path(sysconfig.get_path("include", "posix_prefix"), "Python.h").exists,
         apt=f"{PYTHON}-dev",
         dnf="python3-devel",
     ),

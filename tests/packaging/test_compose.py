@@ -14,6 +14,7 @@ import redis
 from tests.support.processes import ROOT, Process, free_port
 from tests.support.scripted_engine import expected_text
 from tests.support.stack import MODEL, SCRIPTED
+from tokenq_worker.__main__ import _parse
 
 SECRETS = ["REDIS_PASSWORD", "TOKENQ_FLOWER_PASSWORD", "TOKENQ_API_KEYS"]
 
@@ -112,13 +113,48 @@ def test_no_secret_has_a_default(config, secret):
     ("flags", "name", "build"), [((), "worker", "gpu"), (("--profile=cpu",), "worker-cpu", "cpu")]
 )
 def test_each_profile_has_one_worker_and_only_loopback_ports(config, flags, name, build):
-    found = services(config(*flags, WORKER_FLAGS="""--hf-overrides '{"a": 1}'"""))
+    found = services(config(*flags))
     assert set(found) == {"redis", "flower", "gateway", name}
     assert {port["host_ip"] for s in found.values() for port in s.get("ports", ())} == {"127.0.0.1"}
     worker = found[name]
     assert worker["build"]["args"] == {"BUILD": build}
     assert ("deploy" in worker) == (build == "gpu")
-    assert worker["command"][-2:] == ["--hf-overrides", '{"a": 1}']
+
+
+NGRAM = '{"method": "ngram", "num_speculative_tokens": 3}'
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ("", []),
+        ("'--seed 1 --enforce-eager'", ["--seed", "1", "--enforce-eager"]),
+        (f"'--speculative-config {NGRAM} -O3'", ["--speculative-config", NGRAM, "-O3"]),
+        (f"--speculative-config '{NGRAM}' -O3", ["--speculative-config", NGRAM, "-O3"]),
+        (f"'--speculative-config={NGRAM}'", [f"--speculative-config={NGRAM}"]),
+        (json.dumps(f"--speculative-config '{NGRAM}'"), ["--speculative-config", NGRAM]),
+        (r"""'--a {\"b\":1} ["c d"] [::1]:80'""", ["--a", '{"b":1}', '["c d"]', "[::1]:80"]),
+        ("""'--a "b {c}" <|end|> d;e'""", ["--a", "b {c}", "<|end|>", "d;e"]),
+    ],
+)
+def test_worker_flags_reach_the_engine_as_written(config, env_file, value, expected):
+    env_file.write_text(f"{env_file.read_text()}WORKER_FLAGS={value}\n")
+    name, *argv = services(config())["worker"]["command"]
+    arguments = _parse(argv)
+    assert (name, arguments.probe_port, arguments.engine_flags) == ("worker", 9100, expected)
+
+
+def test_worker_flags_set_the_workers_own_settings_too(config):
+    _, *argv = services(config(WORKER_FLAGS="--grace 7"))["worker"]["command"]
+    assert _parse(argv).grace == 7
+
+
+def test_an_open_quote_in_worker_flags_is_refused_in_one_line(config):
+    command = services(config(WORKER_FLAGS=f"--speculative-config '{NGRAM}"))["worker"]["command"]
+    ran = subprocess.run([sys.executable, "-m", "tokenq", *command], capture_output=True, text=True)
+    assert ran.returncode == 2
+    (line,) = ran.stderr.splitlines()
+    assert "WORKER_FLAGS" in line
 
 
 @pytest.mark.parametrize("password", ["p@ss", "a/b", "a%41", "two words", "a\nport 1", "é", '"'])

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from collections.abc import Iterator
 from typing import NoReturn
 
 from pydantic import ValidationError
@@ -10,6 +11,8 @@ from pydantic_settings import CliSettingsSource, CliSuppress, CliUnknownArgs, Se
 
 from tokenq_schemas.errors import TokenqError, describe
 from tokenq_worker import logs
+from tokenq_worker.engine import machine
+from tokenq_worker.flag_text import split_flags
 from tokenq_worker.settings import WorkerSettings
 
 _USAGE_ERROR = 2
@@ -38,7 +41,7 @@ def _parse(argv: list[str]) -> _Arguments:
     source: CliSettingsSource[None] = CliSettingsSource(
         _Arguments,
         cli_prog_name="tokenq worker",
-        cli_parse_args=["--pool" if argument == "-P" else argument for argument in argv],
+        cli_parse_args=["--pool" if word == "-P" else word for word in _spread(argv)],
         cli_kebab_case=True,
         cli_hide_none_type=True,
         cli_ignore_unknown_args=True,
@@ -52,9 +55,22 @@ def _parse(argv: list[str]) -> _Arguments:
     return arguments
 
 
+def _spread(argv: list[str]) -> Iterator[str]:
+    """`--flags=TEXT` stands for the flags in TEXT."""
+    for word in argv:
+        name, _, text = word.partition("=")
+        try:
+            yield from split_flags(text) if name == "--flags" else [word]
+        except ValueError as error:
+            _refuse(f"--flags (WORKER_FLAGS in Compose): {error}")
+
+
 def _run(arguments: _Arguments) -> int:
     if not arguments.model:
         _refuse("name the model to load, with --model or TOKENQ_MODEL")
+    runs_vllm = arguments.engine == WorkerSettings.model_fields["engine"].default
+    if runs_vllm and (lacking := machine.lacking()):
+        _refuse(lacking)
     logs.configure(arguments)
 
     # Imported late, so that --help and mistakes are answered at once.

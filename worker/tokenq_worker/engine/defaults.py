@@ -8,6 +8,7 @@ from importlib import metadata
 import psutil
 
 from tokenq_schemas import limits
+from tokenq_worker.engine import machine
 
 _MAX_CPU_CACHE_BYTES = 4 * 2**30
 _FEW_CORES = 8
@@ -52,6 +53,7 @@ def default_environment() -> dict[str, str]:
         "TORCH_CPP_LOG_LEVEL": "ERROR",
         "TORCH_LOGS": "-torch.utils.cpp_extension",
         "PYTHONWARNINGS": "ignore",
+        **machine.kernel_environment(),
     }
     if not os.isatty(2):
         defaults["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
@@ -64,7 +66,8 @@ def default_environment() -> dict[str, str]:
             "VLLM_CPU_OMP_THREADS_BIND": "nobind",
             "OMP_NUM_THREADS": str(cores if cores <= _FEW_CORES // 2 else cores - 1),
         }
-    return {name: value for name, value in defaults.items() if name not in os.environ}
+    unset = {name: value for name, value in defaults.items() if name not in os.environ}
+    return unset | machine.path_with_ninja()
 
 
 def _count_values(flags: Sequence[str]) -> dict[str, int]:
