@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from ipaddress import ip_address
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 import redis
 import redis.asyncio
@@ -15,6 +15,8 @@ _SENTINEL_SCHEMES = {"sentinel": "redis", "sentinels": "rediss"}
 _DEFAULTS: dict[str, Any] = {"socket_timeout": 5, "socket_connect_timeout": 3}
 _FIXED: dict[str, Any] = {"protocol": 2, "decode_responses": True, "encoding_errors": "replace"}
 """What replies look like, which a URL shared with another program must not change."""
+_HOSTS = re.compile(r"(?<=://)[^/?]*")
+_CELERYS_CERT_REQS = re.compile(r"(?<=[?&]ssl_cert_reqs=)(?:ssl\.)?CERT_([A-Z]+)")
 
 
 def is_loopback(host: str | None) -> bool:
@@ -22,6 +24,14 @@ def is_loopback(host: str | None) -> bool:
         return host == "localhost" or ip_address(host or "").is_loopback
     except ValueError:
         return False
+
+
+def _cuts_a_password(hosts: str, parts: SplitResult) -> bool:
+    """Whether a bare `/` or `?` ended the host part early. redis-py would drop what follows."""
+    if hosts and "@" in parts.path:
+        return True
+    options = (option.partition("=") for option in parts.query.split("&"))
+    return any("@" in name for name, _, _ in options) or (hosts == ":" and "@" in parts.query)
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,19 +56,28 @@ class Address:
             address = cls._parse(url)
             address.pool().make_connection()  # checks the options, and connects to nothing
         except TypeError as error:
-            problem = str(error).rpartition("() ")[2]
-            raise RedisUnavailable(f"the Redis URL has a bad option: {problem}") from None
+            if "@" not in url.partition("?")[2]:  # else the option may be part of a password
+                problem = str(error).rpartition("() ")[2]
+                raise RedisUnavailable(f"the Redis URL has a bad option: {problem}") from None
         except (ValueError, redis.RedisError):
-            raise RedisUnavailable(
-                "the Redis URL is malformed: use redis://[user:password@]host:port/db, with special"
-                " characters percent-encoded, or rediss://, unix:// or sentinel://host:port/master"
-            ) from None
-        return address
+            pass
+        else:
+            return address
+        raise RedisUnavailable(
+            "the Redis URL is malformed: use redis://[user:password@]host:port/db, with special"
+            " characters percent-encoded, or rediss://, unix:// or sentinel://host:port/master"
+        )
 
     @classmethod
     def _parse(cls, url: str) -> "Address":
-        parts = urlsplit(url)
-        credentials, at, hosts = parts.netloc.rpartition("@")
+        url = _CELERYS_CERT_REQS.sub(lambda match: match[1].lower(), url)
+        # Split apart from the rest, as urlsplit takes no list of IPv6 addresses.
+        authority, parts = _HOSTS.search(url), urlsplit(_HOSTS.sub("", url, count=1))
+        if not authority:
+            raise ValueError
+        credentials, at, hosts = authority[0].rpartition("@")
+        if "#" in url or _cuts_a_password(hosts, parts):
+            raise ValueError
         label = f"{parts.scheme}://{hosts}{parts.path}"
         if parts.scheme not in _SENTINEL_SCHEMES:
             if parts.scheme != "unix" and not re.fullmatch(r"/?\d*/?", parts.path):

@@ -1,23 +1,39 @@
 """Each kind of URL, for both clients, the worker and Celery's remote control."""
 
 import re
+import socket
 import subprocess
+import sys
 import tempfile
 from urllib.parse import quote
 
+import httpx
 import pytest
 
 from tests.support.outages import LiveReader, answers_ping, both_clients, complaints
-from tests.support.processes import ROOT, free_port
-from tests.support.redis_server import RedisServer
-from tests.support.stack import Stack
+from tests.support.processes import ROOT, Process, free_port
+from tests.support.redis_server import RedisServer, SentinelGroup
+from tests.support.stack import MODEL, Stack
 from tokenq import Client
+from tokenq_schemas.address import Address
 from tokenq_schemas.errors import RedisUnavailable
 
 PASSWORD = "p@ss/w:rd;#%+"
 
 
-def check_everything_works(url, folder, prefix=None):
+def check_flower(stack, worker):
+    port = free_port()
+    argv = [sys.executable, "-m", "tokenq_worker.flower", "--port", port]
+    flower = stack.own(Process(argv, stack.folder / "flower.log", stack.env(flower_password="pw")))
+    flower.wait_for(lambda: "Flower is at" in flower.log, 60)
+    url = f"http://127.0.0.1:{port}"
+    with httpx.Client(base_url=url, auth=("tokenq", "pw"), trust_env=False, timeout=30) as http:
+        flower.wait_for(lambda: http.get("/api/workers?status=1").json().get(worker.name), 60)
+        assert worker.name in http.get("/api/workers?refresh=1").json()
+        assert MODEL in http.get("/broker").text
+
+
+def check_everything_works(url, folder, prefix=None, flower=False):
     with Stack(url, folder, prefix) as stack, both_clients(stack) as clients:
         worker = stack.worker()
         for client in clients:
@@ -27,6 +43,8 @@ def check_everything_works(url, folder, prefix=None):
         assert stack.client.failed()[0].job_id == failing.id
         failing.delete()
         assert answers_ping(url, worker)
+        if flower:
+            check_flower(stack, worker)
         worker.popen.terminate()
         assert worker.wait(60) == 0
         assert [line["event"] for line in complaints(worker)] == ["job failed"]
@@ -42,9 +60,28 @@ def test_tls_with_client_certificates(tmp_path):
     files = "--tls-cert-file", cert, "--tls-key-file", key, "--tls-ca-cert-file", cert
     with RedisServer(tmp_path / "redis", "--tls-port", port, *files):
         url = f"rediss://127.0.0.1:{port}/0?ssl_certfile={cert}&ssl_keyfile={key}"
-        check_everything_works(f"{url}&ssl_ca_certs={cert}", tmp_path)
-        with Client(url) as client, pytest.raises(RedisUnavailable, match="certificate verify"):
-            client.models()
+        required = f"{url}&ssl_cert_reqs=CERT_REQUIRED"
+        check_everything_works(f"{required}&ssl_ca_certs={cert}", tmp_path, flower=True)
+        for checked in (url, required, f"{url}&ssl_cert_reqs=required"):
+            with Client(checked) as client, pytest.raises(RedisUnavailable, match="verify failed"):
+                client.models()
+        with Client(f"{url}&ssl_cert_reqs=CERT_NONE") as client:
+            assert client.models() == []
+
+
+def has_ipv6():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        return False
+    return True
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not has_ipv6(), reason="this machine has no IPv6 loopback")
+def test_sentinels_on_ipv6(tmp_path):
+    with SentinelGroup(tmp_path, down_after=30, host="::1") as group:
+        check_everything_works(group.url, tmp_path, flower=True)
 
 
 @pytest.mark.slow
@@ -106,6 +143,16 @@ def test_options_that_change_replies_are_overruled(served):
         ("127.0.0.1:1", "malformed"),
         ("redis://127.0.0.1:1/jobs", "malformed"),
         ("redis://user:1/secret@127.0.0.1:1/0", "malformed"),
+        ("redis://:#secret@127.0.0.1:1/0", "malformed"),
+        ("redis://:1234#secret@127.0.0.1:1/0", "malformed"),
+        ("redis://:?secret@127.0.0.1:1/0", "malformed"),
+        ("redis://:1234?secret@127.0.0.1:1/0", "malformed"),
+        ("redis://:1234/5?secret=a@127.0.0.1:1/0", "malformed"),
+        ("redis://:?password=secret@127.0.0.1:1/0", "malformed"),
+        ("redis://:a@secret#b@127.0.0.1:1/0", "malformed"),
+        ("redis://127.0.0.1:1/0?password=a#secret", "malformed"),
+        ("unix://:12/secret@/nowhere.sock", "malformed"),
+        ("sentinel://:1/secret?a@127.0.0.1:1/main", "malformed"),
         ("sentinel://127.0.0.1:1", "malformed"),
         ("sentinel://127.0.0.1:1/main/jobs", "malformed"),
         ("redis://:secret@127.0.0.1:1/0?tls=true", "bad option.*'tls'"),
@@ -116,3 +163,16 @@ def test_a_bad_url_is_refused_at_once(url, message):
     with pytest.raises(RedisUnavailable, match=message) as refusal:
         Client(url)
     assert "secret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("url", "options"),
+    [
+        ("redis://:a@b@127.0.0.1:1/2", {"password": "a@b", "host": "127.0.0.1", "db": 2}),
+        ("redis://[::1]:1?password=a@b", {"password": "a@b", "host": "::1", "port": 1}),
+        ("unix:///run/redis@main.sock", {"path": "/run/redis@main.sock"}),
+        ("sentinels://a,[::1]:1/main?ssl_cert_reqs=CERT_OPTIONAL", {"ssl_cert_reqs": "optional"}),
+    ],
+)
+def test_a_url_that_can_mean_only_one_thing_is_read(url, options):
+    assert Address.parse(url).options.items() >= options.items()

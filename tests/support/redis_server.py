@@ -13,11 +13,12 @@ SERVER = os.environ.get("TEST_REDIS_SERVER", "redis-server")
 
 
 class RedisServer:
-    def __init__(self, folder, *options):
-        self.folder = Path(folder)
+    def __init__(self, folder, *options, host="127.0.0.1"):
+        self.folder, self.host = Path(folder), host
         self.folder.mkdir(parents=True, exist_ok=True)
         self.port = free_port()
-        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.place = f"[{host}]:{self.port}" if ":" in host else f"{host}:{self.port}"
+        self.url = f"redis://{self.place}/0"
         self.options = options
         self.redis = redis.Redis.from_url(self.url, decode_responses=True, protocol=2)
         self.start()
@@ -51,7 +52,7 @@ class RedisServer:
         self.kill()
 
     def _argv(self):
-        argv = [SERVER, "--bind", "127.0.0.1", "--port", self.port, "--dir", self.folder]
+        argv = [SERVER, "--bind", self.host, "--port", self.port, "--dir", self.folder]
         argv += ["--appendonly", "yes", "--save", "", "--maxmemory-policy", "noeviction"]
         # Like `always`, this writes before it answers, so that `kill` loses nothing. It only
         # does not wait for the disk. `everysec` holds writes back while the disk is slow.
@@ -69,7 +70,7 @@ class RedisServer:
 class _Sentinel(RedisServer):
     def _argv(self):
         config = self.folder / "sentinel.conf"
-        config.write_text("\n".join(["bind 127.0.0.1", f"port {self.port}", *self.options, ""]))
+        config.write_text("\n".join([f"bind {self.host}", f"port {self.port}", *self.options, ""]))
         return [SERVER, config, "--sentinel", "--dir", self.folder]
 
 
@@ -78,9 +79,9 @@ class SentinelGroup(ExitStack):
 
     NAME = "main"
 
-    def __init__(self, folder, down_after=1.0):
+    def __init__(self, folder, down_after=1.0, host="127.0.0.1"):
         super().__init__()
-        self._folder, self._down_after = Path(folder), down_after
+        self._folder, self._down_after, self._host = Path(folder), down_after, host
 
     def __enter__(self):
         with ExitStack() as started:
@@ -89,18 +90,20 @@ class SentinelGroup(ExitStack):
         return self
 
     def _start(self, own):
-        self.master = own(RedisServer(self._folder / "master", "--repl-diskless-sync-delay", 0))
-        follow = "--replicaof", "127.0.0.1", self.master.port
-        self.replica = own(RedisServer(self._folder / "replica", *follow))
+        def start(kind, name, *options):
+            return own(kind(self._folder / name, *options, host=self._host))
+
+        self.master = start(RedisServer, "master", "--repl-diskless-sync-delay", 0)
+        self.replica = start(RedisServer, "replica", "--replicaof", self._host, self.master.port)
         wait_until(lambda: self.replica.redis.info()["master_link_status"] == "up")
         lines = (
-            f"sentinel monitor {self.NAME} 127.0.0.1 {self.master.port} 2",
+            f"sentinel monitor {self.NAME} {self._host} {self.master.port} 2",
             f"sentinel down-after-milliseconds {self.NAME} {self._down_after * 1000:.0f}",
             f"sentinel failover-timeout {self.NAME} 4000",
         )
-        self.sentinels = [own(_Sentinel(self._folder / f"sentinel{n}", *lines)) for n in range(3)]
+        self.sentinels = [start(_Sentinel, f"sentinel{n}", *lines) for n in range(3)]
         wait_until(lambda: all(map(self._knows_the_others, self.sentinels)), 60)
-        hosts = ",".join(f"127.0.0.1:{sentinel.port}" for sentinel in self.sentinels)
+        hosts = ",".join(sentinel.place for sentinel in self.sentinels)
         self.url = f"sentinel://{hosts}/{self.NAME}/0"
 
     def has_failed_over(self):

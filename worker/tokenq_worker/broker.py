@@ -35,10 +35,8 @@ def _broker_url(address: Address) -> str:
     user, password = (quote(address.options.get(n, ""), safe="") for n in ("username", "password"))
     credentials = f"{user}:{password}@" if user or password else ""
     if address.master:
-        return ";".join(
-            f"sentinel://{credentials}{host}:{port}/{address.db}"
-            for host, port in address.sentinels
-        )
+        places = (f"[{h}]:{port}" if ":" in h else f"{h}:{port}" for h, port in address.sentinels)
+        return ";".join(f"sentinel://{credentials}{place}/{address.db}" for place in places)
     if path := address.options.get("path"):
         return f"redis+socket://{credentials}{path}?virtual_host={address.db}"
     parts = urlsplit(address.url)
