@@ -74,6 +74,7 @@ def refusal_error(refusal: list[Any]) -> TokenqError:
         case ["conflict", job_id]:
             return JobConflict(
                 f"job {job_id} already has this job_id or idempotency_key, for a different request"
+                " or model"
             )
         case ["unknown_model", name, models, aliases]:
             return _unknown_model(name, sorted(models + aliases))

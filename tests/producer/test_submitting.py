@@ -1,5 +1,6 @@
 """Submitting and ending jobs with no worker up, through each client."""
 
+import hashlib
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -58,6 +59,32 @@ def test_the_same_key_gives_the_same_job_also_after_its_end(idle, stack, redis_s
     assert idle.submit(prompt="a", **{field: "k"}).status() == "stopped"
     with pytest.raises(tokenq.JobConflict):
         idle.submit(prompt="b", **{field: "k"})
+
+
+@pytest.mark.parametrize("field", ["idempotency_key", "job_id"])
+@pytest.mark.parametrize("ended", [False, True])
+def test_a_key_belongs_to_one_model(idle, connect, stack, field, ended):
+    request = {"prompt": "a", field: "k"}
+    first = idle.submit(request)
+    if ended:
+        first.stop()
+    idle.register_model("other")
+    for model in ("other", "unknown"):
+        with pytest.raises(tokenq.JobConflict, match="model"):
+            connect(stack, model=model).submit(request)
+    assert connect(stack, model="m").submit(request).id == idle.submit(request).id == first.id
+    first.stop()
+    idle.forget_model("m")
+    with pytest.raises(tokenq.JobConflict):  # the only model is another one now
+        idle.submit(request)
+
+
+def test_a_stored_fingerprint_is_the_sha1_of_the_bare_request(connect, stack, redis_server):
+    """Records outlive an upgrade, and a repeated submit must still find them."""
+    fingerprint = hashlib.sha1(b'{"prompt":"a"}').hexdigest()
+    record = {"state": "completed", "model": "m", "base": "m", "fingerprint": fingerprint}
+    redis_server.redis.hset(f"{stack.prefix}:job:old", mapping=record)
+    assert connect(stack, model="m").submit(prompt="a", job_id="old").status() == "completed"
 
 
 def test_models_are_resolved_or_listed(connect, stack):

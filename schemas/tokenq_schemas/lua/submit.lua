@@ -35,12 +35,14 @@ local function queue_for(model, priority)
   return queues[name]
 end
 
--- The job that already has this id or idempotency key, and whether its request is the same.
-local function find_earlier(id, options, request)
+-- The job that already has this id or idempotency key, and whether its request is the same. The
+-- model counts also where it came from the client's settings, and so is not in the request.
+local function find_earlier(id, options, request, model_name)
   id = options.key and redis.call('GET', key('idempotency', options.key)) or id
   if redis.call('EXISTS', RECORD .. id) == 1 then
-    local job = load(id, 'request', 'fingerprint')
-    return id, job.request == request or job.fingerprint == redis.sha1hex(request)
+    local job = load(id, 'request', 'fingerprint', 'model')
+    local same_model = job.model == model_name or model_name == '' -- the default is no more
+    return id, same_model and (job.request == request or job.fingerprint == redis.sha1hex(request))
   end
 end
 
@@ -75,13 +77,13 @@ local NO_OPTIONS = {}
 
 local function submit(position, id, model_name, priority, kind, request, size, prefix, options)
   options = options == '' and NO_OPTIONS or cjson.decode(options)
-  local earlier, same = find_earlier(id, options, request)
+  models[model_name] = models[model_name] or resolve(model_name)
+  local model = models[model_name]
+  local earlier, same = find_earlier(id, options, request, model and model.name or model_name)
   if earlier then
     return same and earlier, { 'conflict', earlier }
   end
 
-  models[model_name] = models[model_name] or resolve(model_name)
-  local model = models[model_name]
   if not model then
     return nil, { 'unknown_model', model_name,
       redis.call('HKEYS', key('models')), redis.call('HKEYS', key('aliases')) }
