@@ -58,8 +58,8 @@ class AsyncClient(BaseClient):
     async def models(self) -> list[ModelStatus]:
         return await self.run(operations.models())
 
-    async def register_model(self, name: str) -> None:
-        await self.run(operations.register_model(name))
+    async def register_model(self, name: str, aliases: Iterable[str] = ()) -> None:
+        await self.run(operations.register_model(name, aliases))
 
     async def forget_model(self, name: str) -> None:
         await self.run(operations.forget_model(name))

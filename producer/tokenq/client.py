@@ -69,9 +69,12 @@ class Client(BaseClient):
         """Each known model, with its queues and workers."""
         return self.run(operations.models())
 
-    def register_model(self, name: str) -> None:
-        """Accept jobs for a model before any worker has started with it."""
-        self.run(operations.register_model(name))
+    def register_model(self, name: str, aliases: Iterable[str] = ()) -> None:
+        """Accept jobs for a model before any worker has started with it.
+
+        New jobs for `aliases` go to it as well, also where they were names of another model.
+        """
+        self.run(operations.register_model(name, aliases))
 
     def forget_model(self, name: str) -> None:
         """Stop accepting jobs for a model that has no workers and no waiting jobs."""

@@ -10,7 +10,7 @@ from pydantic_core import from_json
 from tokenq_schemas.errors import InvalidRequest, JobNotFound, TokenqError
 from tokenq_schemas.events import State
 from tokenq_schemas.fields import NAME_PATTERN
-from tokenq_schemas.fleet import ModelStatus, read_overview
+from tokenq_schemas.fleet import ModelStatus, describe_clash, read_overview
 from tokenq_schemas.records import INFO_FIELDS, JobRecord, read_records
 from tokenq_schemas.requests import Request, parse_request
 from tokenq_schemas.results import JobInfo
@@ -130,10 +130,12 @@ def models() -> Operation[list[ModelStatus]]:
     return read_overview((yield Call("overview")))
 
 
-def register_model(name: str) -> Operation[None]:
-    if not name:
+def register_model(name: str, aliases: Iterable[str]) -> Operation[None]:
+    aliases = [aliases] if isinstance(aliases, str) else list(aliases)
+    if not (name and all(aliases)):
         raise InvalidRequest("the model's name is empty")
-    yield Call("register", name, "")
+    if taken := (yield Call("register", "move", name, "", *aliases)):
+        raise InvalidRequest(describe_clash(name, taken))
 
 
 def forget_model(name: str) -> Operation[None]:

@@ -1,4 +1,4 @@
-"""Models, their queues and their workers, as overview.lua reports them."""
+"""Models, their names, queues and workers, as the scripts report them."""
 
 from typing import Any, Literal
 
@@ -54,6 +54,20 @@ def read_overview(reply: Any) -> list[ModelStatus]:
         )
         for name, kind, queues, reports, counts in models
     ]
+
+
+def describe_clash(model: str, taken: list[list[str]]) -> str:
+    """Why register.lua did not give a model the first of these names, and the way out."""
+    name, owner = taken[0]
+    retire = f"if {owner} is retired, run `tokenq forget {owner}`"
+    if name == owner:
+        return f"{model} cannot also be called {name}, which is a model: rename it or, {retire}"
+    if name == model:
+        return f"{model} is already a name of the model {owner}: {retire}"
+    return (
+        f"{model} cannot also be called {name}, which is a name of {owner}: rename it, or move the"
+        f" name with `tokenq register {model} --alias {name}`"
+    )
 
 
 def _pairs(flat: list[Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from itertools import chain
 
 from tokenq_schemas.errors import TokenqError
-from tokenq_schemas.fleet import Phase, WorkerReport
+from tokenq_schemas.fleet import Phase, WorkerReport, describe_clash
 from tokenq_schemas.scripts import Call
 from tokenq_schemas.store import AsyncStore
 from tokenq_worker.logs import log
@@ -27,7 +27,8 @@ class Heartbeat:
         tally: Tally,
         phase: Callable[[], Phase],
     ) -> None:
-        self.info: EngineInfo | None = None
+        self._info: EngineInfo | None = None
+        self._lost_names: list[list[str]] = []
         self._store = store
         self._settings = settings
         self._model = model
@@ -53,10 +54,18 @@ class Heartbeat:
                     log.info("Redis is back")
                 reachable = True
 
+    async def register(self, info: EngineInfo | None, patience: float | None) -> None:
+        """Take the model's name and, once it is loaded, its others. Raises if one is not free."""
+        if taken := await self._store.run(self._registration("refuse", info), patience):
+            raise TokenqError(describe_clash(self._model, taken))
+        self._info = info
+
     async def beat(self, patience: float | None = 0) -> None:
-        run, info = self._store.run, self.info
-        names = (info.kind, *info.aliases) if info else ("",)
-        await run(Call("register", self._model, *names), patience)
+        run = self._store.run
+        taken = await run(self._registration("skip", self._info), patience)  # Redis may lose it
+        if taken and taken != self._lost_names:
+            log.warning("new jobs for these names go to another model", names=dict(taken))
+        self._lost_names = taken
         held = chain.from_iterable(self._roster.jobs)
         beat = Call("heartbeat", self._settings.name, self._model, self._report(), *held)
         for job_id, fence in await run(beat, patience):
@@ -66,8 +75,12 @@ class Heartbeat:
 
     async def leave(self) -> None:
         await self._store.run(Call("heartbeat", self._settings.name, self._model, ""), 0)
-        if self.info is None:  # a mistyped name must not make the default model ambiguous
+        if self._info is None:  # a mistyped name must not make the default model ambiguous
             await self._store.run(Call("unregister", self._model, "unproven"), 0)
+
+    def _registration(self, if_taken: str, info: EngineInfo | None) -> Call:
+        names = (info.kind, *info.aliases) if info else ("",)
+        return Call("register", if_taken, self._model, *names)
 
     def _report(self) -> str:
         then, tokens_then = self._counted
@@ -78,6 +91,6 @@ class Heartbeat:
             pid=os.getpid(),
             started_at=self._started_at,
             jobs=len(self._roster.jobs),
-            slots=self.info.slots if self.info else None,
+            slots=self._info.slots if self._info else None,
             tokens_per_second=round((tokens - tokens_then) / max(now - then, 1e-3), 1),
         ).to_json()

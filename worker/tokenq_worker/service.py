@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import math
 import pkgutil
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -60,6 +61,7 @@ class Service:
 
     async def run(self, sidelines: Sequence[Sideline], on_ready: Callable[[], None]) -> bool:
         """Returns whether the engine was sound to the end."""
+        await self._heartbeat.register(None, patience=None)
         await self._heartbeat.beat(patience=None)
         upkeep = [self._heartbeat.run(), self.roster.relay.run(), self.intake.send_nudges()]
         upkeep.append(durability.watch(self.store))
@@ -75,27 +77,29 @@ class Service:
         await asyncio.Event().wait()  # one with nothing to do does not end the worker
 
     async def _live(self, on_ready: Callable[[], None]) -> None:
+        log.info("loading", model=self.model, worker=self.settings.name)
+        began = time.monotonic()
         loading = asyncio.ensure_future(self._load())
         await _first(loading, self._stop_asked.wait())
         if loading.cancelled():
             return
         engine = loading.result()
         try:
-            await self._serve(engine, on_ready)
+            await _first(self._heartbeat.register(engine.info, math.inf), self._stop_asked.wait())
+            if not self._stop_asked.is_set():
+                seconds = round(time.monotonic() - began, 1)
+                log.info("ready", model=self.model, slots=engine.info.slots, seconds=seconds)
+                await self._serve(engine, on_ready)
         finally:
             await engine.close()
 
     async def _load(self) -> Engine:
-        log.info("loading", model=self.model, worker=self.settings.name)
-        began = time.monotonic()
         load: EngineLoader = await asyncio.to_thread(pkgutil.resolve_name, self.settings.engine)
         for request in ({"prompt": "."}, {"input": "."}):
             parse_request(request)  # builds the validators, which the first job should not wait for
         engine = await load(self.model, self._engine_flags)
         gc.freeze()  # the collector need not walk what loading left behind, ever again
         gc.set_threshold(_YOUNG_OBJECTS)
-        seconds = round(time.monotonic() - began, 1)
-        log.info("ready", model=self.model, slots=engine.info.slots, seconds=seconds)
         return engine
 
     async def _serve(self, engine: Engine, on_ready: Callable[[], None]) -> None:
@@ -103,7 +107,7 @@ class Service:
         runner = Runner(
             engine, admission, self._formatters, self.settings, self.tally, self._engine_failed
         )
-        self._heartbeat.info, self.phase = engine.info, "ready"
+        self.phase = "ready"
         self.intake.open(runner)
         with suppress(TokenqError):
             await self._heartbeat.beat()

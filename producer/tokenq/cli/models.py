@@ -12,10 +12,20 @@ from tokenq_schemas.errors import UnknownModel
 Model = Annotated[str, typer.Argument(metavar="MODEL")]
 
 
-def register(model: Model, as_json: AsJson = False, redis_url: RedisUrl = None) -> None:
+def register(
+    model: Model,
+    alias: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="A served name or adapter for it; moved here from another model."
+        ),
+    ] = None,
+    as_json: AsJson = False,
+    redis_url: RedisUrl = None,
+) -> None:
     """Accept jobs for a model before any worker has started with it."""
     with connect(redis_url) as client:
-        client.register_model(model)
+        client.register_model(model, alias or ())
     _report(model, "registered", as_json)
 
 
