@@ -15,7 +15,7 @@ INFO_FIELDS = (
     "format", "state", "base", "model", "priority", "crashes", "metadata", "error",
     "created", "started", "first_token", "ended",
 )  # fmt: skip
-RESULT_FIELDS = (*INFO_FIELDS, "progress", "output")
+RESULT_FIELDS = (*INFO_FIELDS, "progress", "output", "generated")
 
 
 @dataclass(slots=True)
@@ -65,7 +65,8 @@ class JobRecord:
             finish = progress.finishes.get(str(choice["index"]), ("abort", None))
             choice["finish_reason"], choice["stop_reason"] = finish
         prompt = sum(tokens for tokens, _ in progress.prompts.values())
-        completion = progress.discarded_tokens + sum(len(c["token_ids"]) for c in choices)
+        kept = sum(len(choice["token_ids"]) for choice in choices)
+        completion = progress.discarded_tokens + max(kept, int(self.fields["generated"] or 0))
         usage = {
             "prompt_tokens": prompt,
             "completion_tokens": completion,

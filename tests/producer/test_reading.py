@@ -4,6 +4,7 @@ import asyncio
 import json
 import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from secrets import token_hex
 
 import pytest
@@ -111,6 +112,46 @@ def test_ending_a_running_job_frees_the_engine(client, verb):
     else:
         assert (result.status, result.choices) == ("cancelled", [])
     wait_until(lambda: client.models()[0].workers[0].jobs == 0)
+
+
+def test_a_cancelled_job_counts_the_tokens_that_it_published(client):
+    job = client.submit(prompt="a" * 40, n=2, max_tokens=ENDLESS)
+    stream = job.stream()
+    events = take_tokens(stream, 10)
+    job.cancel()
+    [result] = client.results([job])
+    published = sum(len(event.token_ids) for event in [*events, *stream] if event.type == "delta")
+    assert (result.usage.prompt_tokens, result.usage.completion_tokens) == (10, published)
+    assert (result.usage.total_tokens, result.choices) == (10 + published, [])
+
+
+@pytest.mark.slow
+def test_usage_counts_the_tokens_of_every_attempt(stack):
+    first = stack.worker(grace=0)
+    job = stack.client.submit(prompt="a", max_tokens=ENDLESS)
+    stream = job.stream(timeout=60)
+    events = take_tokens(stream, 10)
+    first.popen.terminate()
+    first.wait()
+    stack.worker()
+    wait_until(lambda: job.status() == "running")
+    events += take_tokens(stream, 200)
+    job.cancel()
+    published = sum(len(event.token_ids) for event in [*events, *stream] if event.type == "delta")
+    assert next(stack.client.results([job])).usage.completion_tokens == published
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("verb", ["cancel", "stop", "result"])
+def test_a_job_that_does_not_stream_counts_the_tokens_that_it_held_back(served, verb):
+    timeout = 1.5 if verb == "result" else None
+    job = served.client.submit(prompt="a", max_tokens=ENDLESS, stream=False, timeout=timeout)
+    stream = job.stream()
+    events = take_tokens(stream, 1)
+    with suppress(tokenq.JobExpired):
+        getattr(job, verb)()
+    published = sum(len(event.token_ids) for event in [*events, *stream] if event.type == "delta")
+    wait_until(lambda: next(served.client.results([job])).usage.completion_tokens > published)
 
 
 def test_a_live_reader_of_a_deleted_job_gets_its_done(client):

@@ -31,10 +31,12 @@ class Outbox:
         self._notify = notify
         self._first_seq = claim.seq + 1
         self._events: list[bytes] = []
+        self._tokens = [sum(len(event.get("token_ids", ())) for event in self.earlier)]
+        """The job's tokens before the first of those events, and after each."""
         self._collected = 0
         self._refused = False
         self._progress_changed = False
-        self._line = f"{claim.job_id} {claim.fence} %d %b".encode()
+        self._line = f"{claim.job_id} {claim.fence} %d,%d %b".encode()
         self._event = b'{"job_id":%b,"seq":%%d,"type":"%%b",%%b' % to_json(claim.job_id)
 
     def add(self, delta: Fields) -> None:
@@ -73,11 +75,14 @@ class Outbox:
         """Add what is new to the arguments of write.lua."""
         self.seal()
         for position in range(self._collected, len(self._events)):
-            lines.append(self._line % (self._first_seq + position, self._events[position]))
+            seq, tokens = self._first_seq + position, self._tokens[position + 1]
+            lines.append(self._line % (seq, tokens, self._events[position]))
         self._collected = len(self._events)
+        last_seq = self._first_seq + self._collected - 1
+        if not self.streaming:  # if it was ended meanwhile, its usage lacks all since a checkpoint
+            notes += (*self.key, last_seq, "", "generated", self._tokens[-1])
         if self._progress_changed or self.ending:
             progress = to_json(self.progress) if self._progress_changed else ""
-            last_seq = self._first_seq + self._collected - 1
             notes += (*self.key, last_seq, progress, *(self.ending or ("", "")))
             self._progress_changed = False
 
@@ -105,6 +110,7 @@ class Outbox:
             return
         self.size += len(event)
         self._events.append(event)
+        self._tokens.append(self._tokens[-1] + len(fields.get("token_ids", ())))
 
     def _refuse(self, code: str, message: str) -> None:
         self._refused, self.ending = True, None  # with events missing, it cannot be handed back

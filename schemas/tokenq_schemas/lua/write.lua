@@ -1,18 +1,19 @@
 #!lua flags=allow-oom
 -- Everything that a worker's jobs produced since its last write. Safe to repeat.
--- Arguments: lines of "id fence seq event"; then for each job with more to say: id, fence, the seq
---   of its last event, progress as JSON or '', and an ending: '', or `completed` with the output,
---   or `failed` with the failure, or `hand_back` with the reason.
+-- Arguments: lines of "id fence seq,tokens event", with the job's tokens up to that event; then for
+--   each job with more to say: id, fence, the seq of its last event, progress as JSON or '', and
+--   news: '', or `generated` with its tokens so far, or `completed` with the output, or `failed`
+--   with the failure, or `hand_back` with the reason.
 -- Returns: {id, fence, word, length of the log} for each job whose write was refused. `fenced`: the
 --   job is no longer this claim's. `behind`: Redis lost events, which must be sent again.
 --include hand_back
+local LINE = '((%S+) (%S+)) (%d+),(%d+) ([^\n]+)'
 local NOTE_FIELDS = 6
 
 local refused, lengths = {}, {}
 
--- The length of the job's log, or nil if this claim cannot write after `seq`.
-local function writable(id, fence, seq)
-  local claim = id .. ' ' .. fence
+-- The length of the job's log, or nil if this claim, "id fence", cannot write after `seq`.
+local function writable(claim, id, fence, seq)
   local length = lengths[claim]
   if length == false then
     return
@@ -30,32 +31,35 @@ local function writable(id, fence, seq)
     lengths[claim] = false
     return
   end
-  lengths[claim] = math.max(length, seq + 1)
+  lengths[claim] = length
   return length
 end
 
-for id, fence, seq, event in ARGV[2]:gmatch('(%S+) (%S+) (%d+) ([^\n]+)') do
+for claim, id, fence, seq, tokens, event in ARGV[2]:gmatch(LINE) do
   local before = seq - 1
-  if writable(id, fence, before) == before then
-    publish(id, seq, event)
+  if writable(claim, id, fence, before) == before then
+    publish(id, seq, event, tokens)
+    lengths[claim] = before + 1
   end
 end
 
 for first = 3, #ARGV, NOTE_FIELDS do
-  local id, fence, seq, progress, ending, detail = unpack(ARGV, first, first + NOTE_FIELDS - 1)
+  local id, fence, seq, progress, news, detail = unpack(ARGV, first, first + NOTE_FIELDS - 1)
   -- A longer log means that this call was held up on the way, and overtaken by its repeat.
-  if writable(id, fence, tonumber(seq)) == tonumber(seq) then
+  if writable(id .. ' ' .. fence, id, fence, tonumber(seq)) == tonumber(seq) then
     if progress ~= '' then
       redis.call('HSET', key('job', id), 'progress', progress)
       redis.call('HSETNX', key('job', id), 'first_token', now)
     end
-    if ending == 'completed' then
+    if news == 'completed' then
       finish(id, 'completed', detail)
-    elseif ending == 'failed' then
+    elseif news == 'failed' then
       finish(id, 'failed', nil, detail)
-    elseif ending == 'hand_back' then
+    elseif news == 'hand_back' then
       hand_back(id, detail)
     end
+  elseif news == 'generated' and load(id, 'last_fence').last_fence == fence then
+    redis.call('HSET', key('job', id), 'generated', detail)
   end
 end
 return refused

@@ -51,7 +51,7 @@ def job_of(stack, result):
 
 def wait_until_reported(stack, web):
     """Nothing is left of any message."""
-    kinds = ("task", "inbox", "overflow", "outbox", "queue")
+    kinds = ("task", "inbox", "overflow", "outbox", "queue", "delivery")
     wait_until(lambda: not any(web.redis.keys(f"{stack.prefix}:{kind}:*") for kind in kinds))
 
 
@@ -64,6 +64,18 @@ def test_a_task_gives_the_result_and_the_stream_of_its_job(fleet, web):
     job = job_of(fleet, result)
     assert "".join(job.stream_text()) == expected_text("marker", 30)
     assert result.get(**WAIT) == job.result().model_dump(mode="json")
+
+
+@pytest.mark.parametrize("how", ["deleted", "expired"])
+def test_a_result_arrives_though_its_job_goes_at_once(stack, web, how):
+    stack.worker(**{"result_ttl": 0.001} if how == "expired" else {})
+    for n in range(10):
+        result = web.llm(stack, {"prompt": f"{n}", "max_tokens": 40}).delay()
+        if how == "deleted":
+            (job := job_of(stack, result)).result()
+            job.delete()
+        assert text_of(result) == expected_text(f"{n}", 40)
+    wait_until_reported(stack, web)
 
 
 def test_chains_pass_prompts_and_fields_in_and_results_out(fleet, web):

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from tests.support.gateway import Gateway
 from tests.support.processes import free_port, wait_until
 from tests.support.stack import MODEL, Stack
 from tokenq import JobFailed
@@ -82,7 +83,44 @@ def test_a_job_that_is_gone_is_still_announced(hooked, receiver):
     job = hooked.client.submit(prompt="a", webhook="app", job_id="deleted", metadata={"a": 1})
     receiver.wait_for(job)
     job.delete()
-    assert receiver.wait_for(job, 2)[1].payload["data"] == {"job_id": job.id, "status": "completed"}
+    first, second = receiver.wait_for(job, 2)
+    assert second == first
+    assert second.payload["data"]["metadata"] == {"a": 1}
+
+
+@slow
+@pytest.mark.parametrize("how", ["deleted", "deleted while running", "expired", "store: false"])
+def test_a_job_that_goes_at_once_is_announced_and_leaves_nothing(
+    hooked, receiver, redis_server, how
+):
+    client = hooked.new_client(result_ttl=0.001) if how == "expired" else hooked.client
+    http = Gateway(hooked).http if how == "store: false" else None
+    status, jobs = "cancelled" if how == "deleted while running" else "completed", []
+    for n in range(10):
+        request = {"prompt": "a", "webhook": "app", "metadata": {"n": str(n)}}
+        request["max_tokens"] = 10**5 if status == "cancelled" else 1
+        if http:
+            answer = http.post("/v1/completions", json=request | {"store": False})
+            jobs.append(client.job(answer.raise_for_status().headers["x-job-id"]))
+            continue
+        jobs.append(job := client.submit(request))
+        if how == "deleted":
+            job.result()
+        if how != "expired":
+            job.delete()
+    for n, job in enumerate(jobs):
+        data = receiver.wait_for(job)[0].payload["data"]
+        assert (data["status"], data["metadata"]) == (status, {"n": str(n)})
+        wait_until(lambda job=job: not redis_server.redis.keys(f"*{job.id}*"))
+
+
+@slow
+def test_a_webhook_that_an_older_client_left_unsorted_is_sent(hooked, receiver, redis_server):
+    job = hooked.client.submit(prompt="a")
+    job.result()
+    redis_server.redis.hset(f"{hooked.prefix}:job:{job.id}", "webhook", "app")
+    redis_server.redis.zadd(f"{hooked.prefix}:outbox:webhook", {job.id: 1})
+    assert receiver.wait_for(job)[0].payload["data"] == job.info().model_dump(mode="json")
 
 
 @slow

@@ -1,22 +1,24 @@
 #!lua flags=allow-oom
 -- One turn of a worker on one lane of the outbox. Safe to repeat.
 --
--- finish.lua puts ended jobs in `outbox:webhook` and `outbox:celery`. Any worker sorts them into
--- lanes, `webhook:<endpoint>@<model>` and `celery:<model>`, from which only workers with that model
--- and endpoint lease them. An entry's score is when it is next due, so a lease is a score too.
+-- The lanes are `webhook:<endpoint>@<model>` and `celery:<model>`, and only workers with that model
+-- and endpoint lease from them. An entry's score is when it is next due, so a lease is a score too.
 -- Arguments: lane, most entries to lease, then for each entry that the worker has news of: the
 --   entry, and `done` or the seconds until it is due again.
 -- Returns: the entries that it leased.
+--include follow_up
 local lane, room = key('outbox', ARGV[2]), tonumber(ARGV[3])
 local MOST_SORTED = 256
-local ABANDONED = 7 * 86400 * SECOND -- a webhook that no worker has an endpoint for
 
 for i = 4, #ARGV, 2 do
   local entry, news = ARGV[i], ARGV[i + 1]
   if news ~= 'done' then
     redis.call('ZADD', lane, 'XX', now + news * SECOND, entry)
-  elseif redis.call('ZREM', lane, entry) == 1 and ARGV[2]:find('^celery:') then
-    redis.call('UNLINK', key('task', entry))
+  elseif redis.call('ZREM', lane, entry) == 1 then
+    redis.call('UNLINK', key('delivery', entry))
+    if ARGV[2]:find('^celery:') then
+      redis.call('UNLINK', key('task', entry))
+    end
   end
 end
 
@@ -27,16 +29,7 @@ local function sort(kind, into_lane)
   end
 end
 
--- The entry says enough for a notification even after the record is gone.
-sort('webhook', function(id, due)
-  local job = load(id, 'webhook', 'base', 'state', 'ended')
-  if job.webhook and job.ended then
-    local to = key('outbox', 'webhook:' .. job.webhook .. '@' .. job.base)
-    redis.call('ZREMRANGEBYSCORE', to, '-inf', now - ABANDONED)
-    redis.call('ZADD', to, 'NX', due, table.concat({ id, job.state, job.ended }, ' '))
-    redis.call('PEXPIRE', to, ABANDONED / 1000)
-  end
-end)
+sort('webhook', queue_webhook) -- where older clients and workers leave them
 
 sort('celery', function(id, due)
   local model = redis.call('HGET', key('task', id), 'model')

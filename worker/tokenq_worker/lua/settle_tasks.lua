@@ -7,10 +7,6 @@
 local model = ARGV[2]
 local inbox = key('inbox', model)
 
-local function report(id)
-  redis.call('ZADD', key('outbox', 'celery'), 'NX', now, id)
-end
-
 for i = 3, #ARGV, 3 do
   local id, verdict, detail = unpack(ARGV, i, i + 2)
   local task = key('task', id)
@@ -24,12 +20,12 @@ for i = 3, #ARGV, 3 do
       -- The same request may have had this id before, and then submitting changed nothing.
       if is_active(load(id, 'state').state) then
         redis.call('HSET', key('job', id), 'celery', 1)
-      else
-        report(id)
+      elseif redis.call('EXISTS', key('delivery', id)) == 0 then -- else its end has queued it
+        queue_celery_report(id)
       end
     elseif verdict == 'refused' then
       redis.call('HSET', task, 'failure', detail)
-      report(id)
+      queue_celery_report(id)
     elseif revoked then
       redis.call('ZADD', inbox, now, id)
     elseif verdict == 'later' then

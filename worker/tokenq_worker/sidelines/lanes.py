@@ -93,6 +93,9 @@ class Lane:
             return self._service.settings.lease
 
 
-async def fetch_record(service: Service, job_id: str, names: tuple[str, ...]) -> JobRecord | None:
-    reply = await service.store.run(Call("fetch", " ".join(names), job_id), 0)
-    return read_records([job_id], names, reply)[0]
+async def fetch_record(
+    service: Service, entry: str, job_id: str, names: tuple[str, ...]
+) -> JobRecord | None:
+    """The job as it ended, also if it has been deleted or has expired since."""
+    call = Call("delivery", entry, job_id, *names, package="tokenq_worker")
+    return read_records([job_id], names, await service.store.run(call, 0))[0]

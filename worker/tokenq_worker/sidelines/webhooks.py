@@ -62,8 +62,8 @@ class _Endpoint:
             await Lane(self._service, lane, self._deliver, _AT_ONCE).run()
 
     async def _deliver(self, entry: str) -> Verdict:
-        job_id, status, ended = entry.split()
-        body = await self._payload(job_id, status, ended)
+        job_id, _, ended = entry.split()
+        body = await self._payload(entry)
         try:
             response = await self._post(f"msg_{sha256(entry.encode()).hexdigest()[:32]}", body)
         except (httpx.HTTPError, OSError) as error:
@@ -86,8 +86,9 @@ class _Endpoint:
         log.warning("a webhook failed", **details, retry_in=round(delay))
         return delay
 
-    async def _payload(self, job_id: str, status: str, ended: str) -> bytes:
-        record = await fetch_record(self._service, job_id, INFO_FIELDS)
+    async def _payload(self, entry: str) -> bytes:
+        job_id, status, ended = entry.split()
+        record = await fetch_record(self._service, entry, job_id, INFO_FIELDS)
         data: Any = {"job_id": job_id, "status": status}
         if record and record.fields["ended"] == ended:  # else it is gone, or its id was reused
             data = record.info()

@@ -1,4 +1,4 @@
---include queue announce publish
+--include queue announce publish follow_up
 
 local function logged_events(id)
   local events = {}
@@ -6,6 +6,11 @@ local function logged_events(id)
     events[i] = entry[2][2]
   end
   return '[' .. table.concat(events, ',') .. ']'
+end
+
+local function logged_tokens(id)
+  local last = redis.call('XREVRANGE', key('log', id), '+', '-', 'COUNT', 1)[1]
+  return last and last[2][4] or 0
 end
 
 local function announce_end(job, state, failure)
@@ -47,7 +52,7 @@ end
 -- whatever the log holds. `failure` is JSON. Does nothing to a job that has already ended.
 local function finish(id, state, output, failure)
   local job = load(id, 'state', 'base', 'model', 'priority', 'created', 'started', 'prefix',
-    'worker', 'crashes', 'request', 'key', 'result_ttl', 'log_ttl', 'webhook', 'celery')
+    'worker', 'crashes', 'request', 'key', 'result_ttl', 'log_ttl', 'webhook', 'celery', 'fence')
   redis.call('ZREM', key('leases'), id)
   redis.call('ZREM', key('deadlines'), id)
   if not is_active(job.state) then
@@ -59,6 +64,12 @@ local function finish(id, state, output, failure)
     ring(queue)
   end
 
+  if job.fence and not output then -- its worker may yet report tokens that it had not published
+    redis.call('HSET', key('job', id), 'last_fence', job.fence)
+  end
+  if state == 'cancelled' then
+    redis.call('HSET', key('job', id), 'generated', logged_tokens(id))
+  end
   output = state == 'cancelled' and '[]' or output or logged_events(id)
   local seq, done = publish_next(id,
     '"type":"done","status":"' .. state .. '"' .. (failure and ',"error":' .. failure or ''))
@@ -72,10 +83,10 @@ local function finish(id, state, output, failure)
 
   -- Follow-up work joins the same atomic write, so that no crash can lose it.
   if job.webhook then
-    redis.call('ZADD', key('outbox', 'webhook'), now, id)
+    queue_webhook(id)
   end
   if job.celery then
-    redis.call('ZADD', key('outbox', 'celery'), now, id)
+    queue_celery_report(id)
   end
   redis.call('HINCRBY', key('counts', job.base), state, 1)
   announce_end(job, state, failure)

@@ -55,9 +55,9 @@ class Reporter:
                 return self._service.settings.tick
         if raw is None:
             return "done"
-        record = None if failure else await fetch_record(self._service, task_id, RESULT_FIELDS)
-        if record and not record.state.ended:  # it was deleted, and another job has its id
-            record = None
+        record = None
+        if not failure:
+            record = await fetch_record(self._service, task_id, task_id, RESULT_FIELDS)
         return await asyncio.wrap_future(
             self._thread.submit(self._tell, task_id, str(raw), failure, record)
         )
