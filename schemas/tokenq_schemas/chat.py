@@ -2,51 +2,49 @@
 
 from typing import Annotated, Any, Literal, NotRequired, Required
 
-from pydantic import AfterValidator, BeforeValidator, with_config
+from pydantic import AfterValidator, BeforeValidator
 from typing_extensions import TypedDict
 
 from tokenq_schemas import limits
-from tokenq_schemas.fields import STRICT, JsonObject, Label, Text, at_most_bytes
+from tokenq_schemas.fields import Items, JsonObject, Label, Text, at_most_bytes, strict_dict
 
 
-@with_config(STRICT)
+@strict_dict
 class TextPart(TypedDict):
     type: Literal["text"]
     text: Text
 
 
-def _refuse_media(content: object) -> object:
-    if isinstance(content, list) and any(
-        isinstance(part, dict) and part.get("type") != "text" for part in content
-    ):
+def _refuse_media(part: object) -> object:
+    if isinstance(part, dict) and part.get("type") != "text":
         raise ValueError("only parts of type 'text' are supported: no images, audio or files")
-    return content
+    return part
 
 
-@with_config(STRICT)
+@strict_dict
 class FunctionCall(TypedDict):
     name: Label
     arguments: Text
 
 
-@with_config(STRICT)
+@strict_dict
 class MessageToolCall(TypedDict):
     id: Label
     type: Literal["function"]
     function: FunctionCall
 
 
-@with_config(STRICT)
+@strict_dict
 class Message(TypedDict, total=False):
     role: Required[Literal["system", "developer", "user", "assistant", "tool"]]
-    content: Annotated[Text | list[TextPart] | None, BeforeValidator(_refuse_media)]
+    content: Text | Items[Annotated[TextPart, BeforeValidator(_refuse_media)]] | None
     name: Label | None
     reasoning: Text | None
-    tool_calls: list[MessageToolCall] | None
+    tool_calls: Items[MessageToolCall] | None
     tool_call_id: Label | None
 
 
-@with_config(STRICT)
+@strict_dict
 class Function(TypedDict):
     name: Label
     description: NotRequired[Text | None]
@@ -54,7 +52,7 @@ class Function(TypedDict):
     strict: NotRequired[bool | None]
 
 
-@with_config(STRICT)
+@strict_dict
 class Tool(TypedDict):
     type: Literal["function"]
     function: Function

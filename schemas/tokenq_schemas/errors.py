@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
+    from pydantic_core import ErrorDetails
 
     from tokenq_schemas.results import Result
 
@@ -91,8 +92,7 @@ class JobExpired(JobError):
 def describe(error: "ValidationError") -> str:
     """One line that names each bad field, and never quotes its value."""
     problems: dict[str, str] = {}
-    # Each branch of a union reports its own mismatch, of which a wrong type says the least.
-    for item in sorted(error.errors(), key=lambda item: item["type"].endswith("_type")):
+    for item in sorted(error.errors(), key=_vagueness):
         field = str(item["loc"][0]) if item["loc"] else ""
         path = [str(part) for part in item["loc"][1:] if _is_field(part)]
         message = item["msg"].removeprefix("Value error, ")
@@ -100,6 +100,11 @@ def describe(error: "ValidationError") -> str:
             message = "unknown field"
         problems.setdefault(field, f"{'.'.join([field, *path])}: {message}" if field else message)
     return " ".join("; ".join(list(problems.values())[:5]).split())[:1000]
+
+
+def _vagueness(item: "ErrorDetails") -> float:
+    """Each branch of a union reports its own mismatch. A wrong type near the top says the least."""
+    return 1 / (1 + len(item["loc"])) if item["type"].endswith("_type") else 0
 
 
 def _is_field(part: str | int) -> bool:

@@ -3,6 +3,9 @@
 MAX_REQUEST_BYTES = 8 * 1024 * 1024
 """A request as JSON: room for a prompt of a million tokens."""
 
+MAX_JSON_ITEMS = 250_000
+"""Objects, arrays, keys and strings in a request: twice those of the longest chat of tool calls."""
+
 MAX_OUTPUT_BYTES = 128 * 1024 * 1024
 """A job's events as JSON: about a million streamed tokens, or 80,000 with 20 alternatives each."""
 

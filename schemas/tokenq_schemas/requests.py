@@ -3,19 +3,22 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, cast
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from tokenq_schemas import limits
 from tokenq_schemas.chat import Message, TemplateVariables, Tool, ToolChoice
 from tokenq_schemas.fields import (
-    STRICT,
+    FAIL_FAST,
     Count,
+    FilledItems,
+    Items,
     JsonObject,
     Label,
     Name,
     Prompts,
     Seconds,
     StopText,
+    StrictModel,
     TokenIds,
     at_most_bytes,
 )
@@ -53,10 +56,10 @@ _NOT_IN_BEAM_SEARCH = (
 )  # fmt: skip
 
 
-class JobFields(BaseModel):
+class JobFields(StrictModel):
     """What every kind of request has."""
 
-    model_config = {**STRICT, "frozen": True}
+    model_config = ConfigDict(frozen=True)
 
     model: Label | None = None
     """A model or LoRA adapter. Default: `TOKENQ_MODEL`, else the only model that Redis knows."""
@@ -91,9 +94,7 @@ class GenerationRequest(JobFields):
 
     prompt: Prompts | None = None
     """Text or token ids, or a list of either. Choice `i * n + j` answers prompt `i`."""
-    messages: (
-        Annotated[list[Message], Field(min_length=1, max_length=limits.MAX_MESSAGES)] | None
-    ) = None
+    messages: Annotated[FilledItems[Message], Field(max_length=limits.MAX_MESSAGES)] | None = None
     """A chat, rendered with the model's template."""
 
     max_tokens: Count | None = None
@@ -124,15 +125,15 @@ class GenerationRequest(JobFields):
     """Penalise tokens by how often the output has them."""
     repetition_penalty: Annotated[float, Field(ge=0.01, le=100)] | None = None
     """Above 1, penalise tokens that the prompt or the output has."""
-    logit_bias: Annotated[_Bias, _TokenSet] | None = None
+    logit_bias: Annotated[_Bias, FAIL_FAST, _TokenSet] | None = None
     """Token id to an amount, from -100 to 100, that is added to its logit."""
     allowed_token_ids: Annotated[TokenIds, _TokenSet] | None = None
     """Generate only these tokens."""
-    bad_words: Annotated[list[StopText], _Stops] | None = None
+    bad_words: Annotated[Items[StopText], _Stops] | None = None
     """Words that are never generated."""
-    stop: StopText | Annotated[list[StopText], _Stops] | None = None
+    stop: StopText | Annotated[Items[StopText], _Stops] | None = None
     """Strings that end a choice."""
-    stop_token_ids: Annotated[list[Count], _Stops] | None = None
+    stop_token_ids: Annotated[Items[Count], _Stops] | None = None
     """Tokens that end a choice."""
     include_stop_str_in_output: bool = False
     """Keep the stop string in the text."""
@@ -151,7 +152,7 @@ class GenerationRequest(JobFields):
     """The number of alternatives, with `logprobs=True`."""
     prompt_logprobs: _TopK | None = None
     """Return logprobs of the prompt's tokens, with this many alternatives."""
-    outputs: Annotated[list[Output], Field(max_length=16)] | None = None
+    outputs: Annotated[Items[Output], Field(max_length=16)] | None = None
     """Extra outputs to put on every delta and in the result."""
     formatter: Name | None = None
     """The name of an output formatter on the worker."""
@@ -161,7 +162,7 @@ class GenerationRequest(JobFields):
     structured_outputs: StructuredOutputs | None = None
     """One of `json` (a schema or a pydantic class), `json_object`, `regex` and `choice`."""
 
-    tools: Annotated[list[Tool], Field(max_length=limits.MAX_TOOLS)] | None = None
+    tools: Annotated[Items[Tool], Field(max_length=limits.MAX_TOOLS)] | None = None
     """Functions that the model may call."""
     tool_choice: ToolChoice | None = None
     """Whether it must call one, or which. Default: `auto` when there are tools."""

@@ -2,11 +2,19 @@
 
 from typing import Annotated, Literal, NotRequired
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, with_config
+from pydantic import AfterValidator, BaseModel, BeforeValidator
 from typing_extensions import TypedDict
 
 from tokenq_schemas import limits
-from tokenq_schemas.fields import STRICT, FilledText, JsonObject, Label, Text, at_most_bytes
+from tokenq_schemas.fields import (
+    FilledItems,
+    FilledText,
+    JsonObject,
+    Label,
+    Text,
+    at_most_bytes,
+    strict_dict,
+)
 
 _SMALL = at_most_bytes(limits.MAX_SCHEMA_BYTES)
 
@@ -22,7 +30,7 @@ def _schema_of(value: type[BaseModel]) -> object:
 Schema = Annotated[JsonObject, _SMALL, BeforeValidator(_schema_of)]
 
 
-@with_config(STRICT)
+@strict_dict
 class NamedSchema(TypedDict):
     name: Label
     schema: Schema
@@ -30,7 +38,7 @@ class NamedSchema(TypedDict):
     strict: NotRequired[bool | None]
 
 
-@with_config(STRICT)
+@strict_dict
 class _ResponseFormat(TypedDict):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: NotRequired[NamedSchema]
@@ -48,12 +56,12 @@ def _schema_matches_type(value: _ResponseFormat) -> _ResponseFormat:
     return value
 
 
-@with_config(STRICT)
+@strict_dict
 class _StructuredOutputs(TypedDict, total=False):
     json: Schema
     json_object: Literal[True]
     regex: Annotated[FilledText, _SMALL]
-    choice: Annotated[list[FilledText], Field(min_length=1), _SMALL]
+    choice: Annotated[FilledItems[FilledText], _SMALL]
 
 
 def _one_constraint(value: _StructuredOutputs) -> _StructuredOutputs:

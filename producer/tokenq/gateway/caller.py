@@ -2,16 +2,17 @@
 
 from codecs import BOM_UTF8
 from dataclasses import dataclass
+from io import BytesIO
 from typing import Annotated, Any
 
 from fastapi import Depends, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
-from pydantic_core import from_json
 
 from tokenq.async_client import AsyncClient, AsyncJob
 from tokenq.gateway.errors import ApiError, invalid
 from tokenq.gateway.settings import GatewaySettings
 from tokenq.gateway.tenants import Keyring, Tenant
+from tokenq_schemas.parsing import parse_json
 from tokenq_schemas.requests import Request as JobRequest
 
 JOB_HEADER = "x-job-id"
@@ -45,22 +46,22 @@ class Caller:
         if kind.strip().lower() != "application/json":
             raise ApiError(415, "not_json", "send the header `Content-Type: application/json`")
         try:
-            fields = from_json((await self._read()).removeprefix(BOM_UTF8))
+            fields = parse_json((await self._read()).removeprefix(BOM_UTF8))
         except ValueError as error:
             raise invalid(f"the body is not JSON in UTF-8: {error}") from None
         if not isinstance(fields, dict):
             raise invalid("the body must be a JSON object")
         return fields
 
-    async def _read(self) -> bytearray:
-        limit, body = self.gateway.settings.max_body_bytes, bytearray()
+    async def _read(self) -> bytes:
+        limit, body = self.gateway.settings.max_body_bytes, BytesIO()
         if int(self.http.headers.get("content-length", 0)) <= limit:
             async for piece in self.http.stream():
-                body += piece
-                if len(body) > limit:
+                body.write(piece)
+                if body.tell() > limit:
                     break
             else:
-                return body
+                return body.getvalue()
         raise ApiError(413, "body_too_large", f"the body is over the limit of {limit} bytes")
 
 

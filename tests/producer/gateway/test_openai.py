@@ -105,7 +105,10 @@ def test_logprobs_and_token_ids(api, stream):
 @pytest.mark.parametrize("given", ["one", ["one", "two"], [1, 2], [[1, 2], [3]]])
 @pytest.mark.parametrize("encoding", [openai.omit, "float"])
 def test_embeddings(api, given, encoding):
-    answer = api.embeddings.create(model="embedder", input=given, encoding_format=encoding)
+    own = {"own_token_ids": True} if given == [[1, 2], [3]] else None
+    answer = api.embeddings.create(
+        model="embedder", input=given, encoding_format=encoding, extra_body=own
+    )
     inputs = [given] if given in ("one", [1, 2]) else given
     assert [item.embedding for item in answer.data] == [expected_vector(i) for i in inputs]
     assert answer.usage.prompt_tokens == answer.usage.total_tokens > 0
@@ -225,3 +228,28 @@ def test_langchain(gateway):
 
     embedder = OpenAIEmbeddings(model="embedder", check_embedding_ctx_length=False, **where)
     assert embedder.embed_documents(["one", "two"])[1] == expected_vector("two")
+
+
+@pytest.mark.slow
+def test_langchains_default_embeddings_are_told_which_option_to_set(gateway, monkeypatch):
+    import tiktoken
+    from langchain_openai import OpenAIEmbeddings
+
+    ranks = {bytes([byte]): byte for byte in range(256)}  # OpenAI's own would be downloaded
+    encoding = tiktoken.Encoding("bytes", pat_str=".", mergeable_ranks=ranks, special_tokens={})
+    monkeypatch.setitem(tiktoken.registry.ENCODINGS, "cl100k_base", encoding)
+    embedder = OpenAIEmbeddings(model="embedder", base_url=f"{gateway.url}/v1", api_key="unused")
+    with pytest.raises(openai.BadRequestError, match="check_embedding_ctx_length=False"):
+        embedder.embed_documents(["one", "two"])
+    with pytest.raises(openai.BadRequestError, match="check_embedding_ctx_length=False"):
+        embedder.embed_query("one")
+
+
+@pytest.mark.parametrize("route", ["completions", "chat/completions", "embeddings", "jobs"])
+@pytest.mark.parametrize(("count", "said"), [(100_000, "k0: unknown field"), (600_000, "limit")])
+def test_a_flood_of_unknown_fields_is_refused(http, route, count, said):
+    subjects = {"chat/completions": {"messages": [{"role": "user"}]}, "embeddings": {"input": "a"}}
+    body = subjects.get(route, {"prompt": "a"}) | {f"k{number}": 0 for number in range(count)}
+    response = http.post(f"/v1/{route}", json=body)
+    assert response.status_code == 400
+    assert said in response.json()["error"]["message"]

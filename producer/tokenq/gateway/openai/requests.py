@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import BaseModel, model_validator
 
 from tokenq_schemas.errors import InvalidRequest
-from tokenq_schemas.fields import STRICT, Count
+from tokenq_schemas.fields import STRICT, Count, Items, StrictModel
 from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, Priority
 
 Fields = dict[str, Any]
@@ -18,9 +18,7 @@ _TIERS: dict[str | None, Priority] = {"priority": "interactive", "flex": "batch"
 _ONLY_IN_ANSWERS = frozenset({"annotations", "parsed", "parsed_arguments", "index", "refusal"})
 
 
-class StreamOptions(BaseModel):
-    model_config = STRICT
-
+class StreamOptions(StrictModel):
     include_usage: bool | None = None
     """End with a chunk that has the usage and no choices."""
     continuous_usage_stats: bool | None = None
@@ -52,13 +50,13 @@ class Dialect(BaseModel):
     @classmethod
     def read(cls, body: Fields) -> tuple[Self, Fields]:
         """The route's own fields, and those of the job. Null stands for the default."""
-        given = _without_nulls(body)
-        if cls.subject not in given:
+        fields = _without_nulls(body)
+        if cls.subject not in fields:
             raise InvalidRequest(f"{cls.subject}: Field required")
-        if refused := cls.refused & given.keys():
+        if refused := fields.keys() & cls.refused:
             raise InvalidRequest(f"{min(refused)}: not a field of this route")
-        options, own = cls.model_validate(given), cls.__pydantic_fields__
-        fields = {name: value for name, value in given.items() if name not in own}
+        own = cls.__pydantic_fields__
+        options = cls.model_validate({name: fields.pop(name) for name in own if name in fields})
         fields["priority"] = options._priority()
         return options, fields
 
@@ -75,6 +73,18 @@ class EmbeddingBody(Dialect):
     refused = _NATIVE_ONLY | {"stream"}
 
     encoding_format: Literal["float", "base64"] = "float"
+    own_token_ids: bool = False
+    """Says that the lists of token ids in `input` come from the model's own tokenizer."""
+
+    def check_tokenizer(self, request: EmbeddingRequest) -> None:
+        """Nothing in a list of ids tells OpenAI's from the model's, and both would be embedded."""
+        if isinstance(request.input[0], list) and not self.own_token_ids:
+            raise InvalidRequest(
+                "input: lists of token ids may be from OpenAI's tokenizer, and would mean other"
+                " text to this model. Send text: give LangChain's OpenAIEmbeddings the option"
+                " check_embedding_ctx_length=False. If the ids are the model's own, add"
+                ' "own_token_ids": true to the request.'
+            )
 
 
 class GenerationBody(Dialect):
@@ -141,7 +151,7 @@ class ChatBody(GenerationBody):
     """Takes the place of `max_tokens`."""
     include_reasoning: bool = True
     """Return what a reasoning model thought."""
-    modalities: list[Literal["text"]] | None = None
+    modalities: Items[Literal["text"]] | None = None
     safety_identifier: str | None = None
     """Ignored."""
     prompt_cache_key: str | None = None
@@ -153,7 +163,7 @@ class ChatBody(GenerationBody):
         if self.max_completion_tokens is not None:
             fields["max_tokens"] = self.max_completion_tokens
         if isinstance(fields["messages"], list):
-            fields["messages"] = [_as_sent(message) for message in fields["messages"]]
+            fields["messages"] = _each_as_sent(fields["messages"], "role")
         return super().request(fields)
 
 
@@ -164,15 +174,25 @@ def _without_nulls(fields: Fields) -> Fields:
     return {name: value for name, value in fields.items() if value is not None}
 
 
+def _each_as_sent(items: list[object], required: str) -> list[object]:
+    """Ends at the first item that lacks its `required` field, as validation will."""
+    kept = []
+    for item in items:
+        kept.append(_as_sent(item))
+        if not (isinstance(item, dict) and required in item):
+            break
+    return kept
+
+
 def _as_sent(message: object) -> object:
     """Clients put an answer back into the chat as it came, with fields that no request has."""
     if not isinstance(message, dict):
         return message
-    kept = {name: v for name, v in _without_nulls(message).items() if name not in _ONLY_IN_ANSWERS}
+    kept = {k: v for k, v in message.items() if v is not None and k not in _ONLY_IN_ANSWERS}
     if "reasoning_content" in kept:
         kept["reasoning"] = kept.pop("reasoning_content")
     if isinstance(calls := kept.get("tool_calls"), list):
-        kept["tool_calls"] = [_as_sent(call) for call in calls]
+        kept["tool_calls"] = _each_as_sent(calls, "function")
     if "function" in kept:
         kept["function"] = _as_sent(kept["function"])
     return kept

@@ -51,7 +51,9 @@ async def chat_completions(caller: KeyHolder) -> Response:
 async def embeddings(caller: KeyHolder) -> Response:
     """Embed texts."""
     options, fields = EmbeddingBody.read(await caller.body())
-    job = await caller.submit(EmbeddingRequest.model_validate(fields))
+    request = EmbeddingRequest.model_validate(fields)
+    options.check_tokenizer(request)
+    job = await caller.submit(request)
     shape = partial(shapes.embeddings, packed=options.encoding_format == "base64")
     return await Answer(caller, job, options).whole(shape)
 
