@@ -5,12 +5,15 @@ import { createClient } from "redis";
 const url = process.env.TOKENQ_REDIS_URL ?? "redis://127.0.0.1:6379/0";
 const prefix = process.env.TOKENQ_PREFIX ?? "tokenq";
 
-// Yields each event of the job once and in order, whatever pub/sub drops.
+// Yields each event of the job once and in order, whatever pub/sub drops. If Redis loses
+// events that were yielded, a `reset` of the first choice is followed by the job from its start.
 async function* events(id) {
   const redis = createClient({ url });
   const subscriber = redis.duplicate();
   const live = [];
   let behind = true;
+  let ahead = false; // of the log, which then has lost events
+  let doubt = null;
   let wake = () => {};
 
   for (const client of [redis, subscriber]) {
@@ -28,11 +31,15 @@ async function* events(id) {
 
   // The log after `seq` or, once that has expired, the stored output.
   async function stored(seq) {
-    const [[state, output, error], log] = await redis
+    const [[state, output, error, doubtNow, doubtAfter], length, log] = await redis
       .multi()
-      .hmGet(`${prefix}:job:${id}`, ["state", "output", "error"])
+      .hmGet(`${prefix}:job:${id}`, ["state", "output", "error", "doubt", "doubt_after"])
+      .xLen(`${prefix}:log:${id}`)
       .xRange(`${prefix}:log:${id}`, `${seq + 1}`, "+")
       .exec();
+    const changed = doubtNow !== doubt;
+    [doubt, ahead] = [doubtNow, length < seq];
+    if (changed && doubt && seq > Number(doubtAfter)) return [{ type: "reset", index: 0, seq: 0 }];
     if (log.length || !output) return log.map(({ message }) => JSON.parse(message.event));
     if (seq) throw new Error("the event log has expired: read the job again from its start");
     return [...JSON.parse(output), { type: "done", status: state, error: JSON.parse(error) }].map(
@@ -44,7 +51,7 @@ async function* events(id) {
     for (let seq = 0; ; ) {
       if (!behind && !live.length) await new Promise((resolve) => (wake = resolve));
       let batch = live.splice(0);
-      if (behind) {
+      if (behind || ahead) {
         behind = false;
         batch = await stored(seq).catch((error) => {
           if (redis.isReady) throw error;
@@ -53,8 +60,8 @@ async function* events(id) {
         });
       }
       for (const event of batch) {
-        if (event.seq > seq + 1) behind = true;
-        if (event.seq !== seq + 1) continue;
+        if (event.seq > seq + 1 || event.seq === 0) behind = true;
+        if (event.seq !== seq + 1 && event.seq !== 0) continue; // 0: read again from the start
         seq = event.seq;
         yield event;
         if (event.type === "done") return;

@@ -148,6 +148,7 @@ class Job(BaseJob[Client]):
     ) -> Generator[Event, None, None]:
         """Each event with a `seq` above `after`, once and in order, up to `done`.
 
+        `after` may also be an event's `cursor`, which is the better one to store.
         `timeout` is the longest wait for the next event. A job that does not exist yet, such as a
         Celery task just sent, gets `appears_within` seconds before it counts as not found.
         """

@@ -12,7 +12,9 @@ from typing import Any, TypeVar
 
 from tokenq import operations
 from tokenq.mailbox import Mailbox
+from tokenq.replay import Replay, numbered
 from tokenq_schemas import errors
+from tokenq_schemas.cursors import mark_of, marked, read_cursor
 from tokenq_schemas.events import EVENT, Delta, Done, Event, Reset, State
 from tokenq_schemas.folding import Fields
 from tokenq_schemas.keys import Keys
@@ -20,6 +22,7 @@ from tokenq_schemas.records import RESULT_FIELDS, JobRecord
 from tokenq_schemas.results import Result
 from tokenq_schemas.scripts import Call
 from tokenq_schemas.settings import Settings
+from tokenq_schemas.store import DISK_FULL
 
 _PAGE = 256
 
@@ -44,31 +47,38 @@ _INDEFINITELY = Wait(None)
 
 
 class _Patience:
-    """Gives up after the caller's timeout or, without one, when no worker is coming."""
+    """Gives up after the caller's timeout or, without one, when nothing is coming."""
 
     def __init__(self, timeout: float | None, settings: Settings) -> None:
         self._timeout = timeout
         self._for_workers = settings.worker_patience
+        self._for_redis = settings.read_patience
         self._since = time.monotonic()
         self._alone_since: float | None = None
+        self._disk_full_since: float | None = None
         self._model = ""
 
     def restart(self) -> None:
         self._since = time.monotonic()
 
     def saw_live_event(self) -> None:
-        self._alone_since = None
+        self._alone_since = self._disk_full_since = None
 
     def saw_workers(self, model: str, count: int) -> None:
-        self._model = model
-        self._alone_since = None if count else self._alone_since or time.monotonic()
+        """A count of -1 means that Redis's disk is full."""
+        self._model, now = model, time.monotonic()
+        self._alone_since = None if count else self._alone_since or now
+        self._disk_full_since = None if count >= 0 else self._disk_full_since or now
 
     def wait(self, job_id: str) -> Wait:
+        if self._disk_full_since and time.monotonic() >= self._disk_full_since + self._for_redis:
+            raise errors.RedisUnavailable(f"job {job_id} is paused, as Redis {DISK_FULL}")
         if self._timeout is not None:
             left = self._since + self._timeout - time.monotonic()
             if left > 0:
                 return Wait(left)
             why = self._no_worker() if self._alone_since else "it goes on, so you can wait again"
+            why = f"Redis {DISK_FULL}" if self._disk_full_since else why
             raise errors.WaitTimeout(f"waited {self._timeout:g} s for job {job_id}: {why}")
         if self._alone_since is None or self._for_workers == "forever":
             return _INDEFINITELY
@@ -90,46 +100,82 @@ def events(
     patience = _Patience(timeout, settings)
     mailbox: Mailbox = yield Listen(Keys(settings.prefix).events(job_id))
     yield from _until_known(job_id, appears_within)
-    seq, last, behind = min(after, 2**53), None, True
+    seq, mark = read_cursor(after)
+    last, digest = None, 0  # of the events that have been read
+    behind, ahead, lost = True, False, False  # the reader, compared with the log
+    replay: Replay | None = None
     while True:
-        if mailbox.messages and not (behind or mailbox.stale):
+        if lost:
+            replay = replay or Replay(seq, digest, (yield from _count_choices(job_id)))
+            seq, last, digest, behind, lost = 0, None, 0, True, False
+        if mailbox.messages and not (behind or ahead or mailbox.stale):
             batch = [mailbox.messages.popleft()]
             patience.saw_live_event()
-        elif behind or mailbox.stale:
+        elif behind or mailbox.stale or mailbox.messages:
             mailbox.stale = False
+            heard = _empty(mailbox)  # they are in the log, unless Redis has lost them
             # From `seq` itself, to check that the log still agrees with what was yielded.
             reply = yield Call("read", job_id, seq, _PAGE)
-            if not reply:
-                if not mailbox.messages:
-                    raise operations.not_found(job_id)
-                behind = False  # it was deleted just now, and its `done` may be in the mailbox
-                continue
-            final, model, workers, batch = reply
-            if 0 < final <= seq:
-                if last is None:
+            if reply:
+                final, model, workers, batch, *doubt = reply
+                lost = _in_doubt(seq, mark, final, *doubt) or (0 < final <= seq and bool(last))
+                if lost:
+                    continue
+                if 0 < final <= seq:
                     return
-                raise _diverged(job_id)
-            if final and not batch:
-                yield from _from_result(job_id, seq)
-                return
-            patience.saw_workers(model, workers)
-            behind = len(batch) == _PAGE
+                if final and not batch:
+                    yield from _from_result(job_id, replay.told if replay else seq)
+                    return
+                patience.saw_workers(model, workers)
+                behind, ahead = len(batch) == _PAGE, seq > 0 and not batch
+                if doubt and not ahead:
+                    mark = mark_of(doubt[0])
+            elif batch := heard + _empty(mailbox):
+                behind = ahead = False  # it was deleted just now, and its `done` may be among them
+            else:
+                raise operations.not_found(job_id)
         else:
             yield patience.wait(job_id)
             continue
         for raw in batch:
             event = EVENT.validate_json(raw)
             if event.seq == seq + 1:
-                seq, last = event.seq, raw
-                yield event
+                seq, last, digest = event.seq, raw, digest ^ hash(raw)
+                if replay is None:
+                    yield event if mark is None else _with_mark(event, mark)
+                elif (instead := replay.add(raw, digest)) is not None:
+                    for one in instead:  # a reader that leaves before the last is still in doubt
+                        yield _with_mark(one, mark if one.seq >= replay.rejoins_at else None)
+                    replay = None
                 if event.type == "done":
                     return
                 patience.restart()
-            elif event.seq == seq and last not in (None, raw):
-                raise _diverged(job_id)
-            elif event.seq > seq or event.type == "done":
+            elif event.seq == seq:
+                if lost := last not in (None, raw):
+                    break
+            elif event.seq > seq or event.type in ("started", "done"):
                 behind = True
                 break
+
+
+def _empty(mailbox: Mailbox) -> list[str]:
+    return [mailbox.messages.popleft() for _ in range(len(mailbox.messages))]
+
+
+def _in_doubt(seq: int, mark: int | None, final: int, doubt: str = "", after: int = 0) -> bool:
+    """Whether a reader at this place may have been given events that Redis has lost."""
+    same_either_way = 0 if final == 1 else 1  # `started`
+    return bool(doubt) and mark != mark_of(doubt) and seq > max(after, same_either_way)
+
+
+def _with_mark(event: Event, mark: int | None) -> Event:
+    if mark is not None:
+        event.seq = marked(event.seq, mark)
+    return event
+
+
+def _count_choices(job_id: str) -> Generator[Call, Any, int]:
+    return int((yield from operations.fetch(job_id, ("choices",))).fields["choices"] or 1)
 
 
 def _until_known(job_id: str, seconds: float) -> Generator[Call | Wait, Any, None]:
@@ -139,13 +185,6 @@ def _until_known(job_id: str, seconds: float) -> Generator[Call | Wait, Any, Non
         if any((yield from operations.fetch_many([job_id], ("state",)))):
             return
         yield Wait(left)
-
-
-def _diverged(job_id: str) -> errors.EventsExpired:
-    return errors.EventsExpired(
-        f"Redis lost events of job {job_id} that this reader had seen, and the job went on"
-        " differently: read it again from the start"
-    )
 
 
 def _from_result(job_id: str, seq: int) -> Following[Event]:
@@ -161,8 +200,7 @@ def _from_result(job_id: str, seq: int) -> Following[Event]:
     bodies.append({"type": "done", "status": info.status})
     if info.error:
         bodies[-1]["error"] = info.error
-    for number, body in enumerate(bodies, 1):
-        yield EVENT.validate_python({"job_id": job_id, "seq": number, **body})
+    yield from numbered(job_id, bodies, 1)
 
 
 def results(ids: Iterable[str], timeout: float | None, settings: Settings) -> Following[Result]:

@@ -17,6 +17,7 @@ from redis.asyncio.connection import AbstractConnection
 from tokenq.mailbox import Mailbox
 from tokenq_schemas.address import Address
 from tokenq_schemas.errors import TokenqError
+from tokenq_schemas.store import is_disk_error
 
 _TICK = 5.0
 """Seconds between checks of the connection, and between pokes of readers that hear nothing."""
@@ -104,7 +105,12 @@ class Hub:
 
     async def _receive(self, connection: AbstractConnection) -> None:
         while True:
-            reply = await connection.read_response()
+            try:
+                reply = await connection.read_response()
+            except RedisError as error:
+                if not is_disk_error(error):
+                    raise
+                reply = ["pong"]
             self._answered = True
             if reply[0] == "message":
                 for mailbox in self._mailboxes.get(reply[1], ()):

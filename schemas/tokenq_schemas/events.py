@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, TypeAdapter
 
+from tokenq_schemas.cursors import cursor_of
 from tokenq_schemas.output import ChoiceOutput, PackedVector, Record
 
 
@@ -34,6 +35,11 @@ class BaseEvent(Record):
     job_id: str
     seq: int
     """1, 2, 3, ... with no gaps."""
+
+    @property
+    def cursor(self) -> int:
+        """What to store, to resume after this event. It is `seq`, unless Redis has restarted."""
+        return cursor_of(self.seq)
 
 
 class Started(BaseEvent):

@@ -25,10 +25,16 @@ _OUTAGES = (
     exceptions.MasterDownError,
 )
 _PASSING_ERRORS = ("BUSY ", "NOREPLICAS ")
+DISK_FULL = "cannot write to its disk: free some space there, or see its log"
 _WRONG_SERVER = (exceptions.TimeoutError, exceptions.ReadOnlyError)
 """After these the idle connections are no better, and a new one may reach another server."""
 _MASTER_CHECK_SECONDS, _SENTINELS_AWAY_SECONDS = 1, 15
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
+
+
+def is_disk_error(error: Exception) -> bool:
+    """Redis's answer to every write, and to PING, until it can save its data again."""
+    return isinstance(error, exceptions.ResponseError) and str(error).startswith("MISCONF ")
 
 
 class _BaseStore:
@@ -40,6 +46,8 @@ class _BaseStore:
         self.keys = Keys(settings.prefix)
         self._master_check_at = 0.0
         self._has_answered = False
+        # No health checks: a call is repeated anyway, and a full disk fails their PING.
+        self._limits = {"max_connections": settings.max_connections, "health_check_interval": 0}
         self._config = to_json(
             {
                 "format": str(FORMAT),
@@ -77,15 +85,18 @@ class _BaseStore:
                 f"{where} refused this client ({reason}): check the user and password in"
                 " TOKENQ_REDIS_URL, and the user's ACL"
             ) from None
-        if not (isinstance(error, _OUTAGES) or reason.startswith(_PASSING_ERRORS)):
+        on_disk = is_disk_error(error)
+        if not (on_disk or isinstance(error, _OUTAGES) or reason.startswith(_PASSING_ERRORS)):
             raise RedisUnavailable(
                 f"{where} refused a command ({reason}): tokenq needs Redis 7 or later, writable"
             ) from error
         waited = time.monotonic() - began
         # A Redis that has never answered is more likely a wrong URL than an outage.
-        was_there = self._has_answered or isinstance(error, exceptions.BusyLoadingError)
+        was_there = self._has_answered or on_disk or isinstance(error, exceptions.BusyLoadingError)
         if was_there and waited < (self.settings.call_patience if patience is None else patience):
             return min(max(waited, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        if on_disk:
+            raise RedisUnavailable(f"{where} {DISK_FULL}") from None
         if "max number of clients" in reason:
             raise RedisUnavailable(f"{where} has too many clients: raise its maxclients") from None
         advice = "" if was_there else ": start it with `tokenq dev`, or set TOKENQ_REDIS_URL"
@@ -100,7 +111,7 @@ def _is_acl_error(reason: str) -> bool:
 class Store(_BaseStore):
     def __init__(self, settings: Settings, **script_settings: float) -> None:
         super().__init__(settings, **script_settings)
-        self._pool = self.address.pool(max_connections=settings.max_connections)
+        self._pool = self.address.pool(**self._limits)
         self.redis = redis.Redis.from_pool(self._pool)
         self._turns = threading.Semaphore(settings.max_connections)
 
@@ -111,6 +122,8 @@ class Store(_BaseStore):
                 with self._turns:
                     reply = self._evaluate(call)
             except redis.RedisError as error:
+                if is_disk_error(error) and (reading := call.without_writes()):
+                    return self.run(reading, patience)
                 if isinstance(error, _WRONG_SERVER):
                     self._pool.disconnect(inuse_connections=False)
                 time.sleep(self._pause(error, began, patience))
@@ -137,7 +150,7 @@ class Store(_BaseStore):
 class AsyncStore(_BaseStore):
     def __init__(self, settings: Settings, **script_settings: float) -> None:
         super().__init__(settings, **script_settings)
-        self._pool = self.address.async_pool(max_connections=settings.max_connections)
+        self._pool = self.address.async_pool(**self._limits)
         self.redis = redis.asyncio.Redis.from_pool(self._pool)
         self.turns = asyncio.Semaphore(settings.max_connections)
         """Hold one while using `redis` directly, as its pool raises instead of waiting."""
@@ -149,6 +162,8 @@ class AsyncStore(_BaseStore):
                 async with self.turns:
                     reply = await self._evaluate(call)
             except redis.RedisError as error:
+                if is_disk_error(error) and (reading := call.without_writes()):
+                    return await self.run(reading, patience)
                 if isinstance(error, _WRONG_SERVER):
                     with suppress(redis.RedisError):
                         await self._pool.disconnect(inuse_connections=False)

@@ -65,7 +65,7 @@ class RowMaker:
         if request.metadata is not None:
             options["metadata"] = to_json(request.metadata).decode()
         if (sequences := request.sequences) > 1:
-            options["sequences"] = sequences
+            options["sequences"], options["choices"] = sequences, request.choices
         return options
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.processes import ROOT, wait_until
 from tests.support.scripted_engine import expected_text
+from tests.support.stack import MODEL
 
 pytestmark = pytest.mark.slow
 
@@ -47,3 +48,14 @@ def test_it_gets_everything_whenever_it_starts(own_stack, own_redis, subscribe):
 
     failing = own_stack.client.submit(prompt="!fail:2")
     assert outcome(subscribe(failing.id)) == (expected_text("!fail:2", 2) + "\n", 1)
+
+
+def test_it_starts_again_when_redis_loses_a_claim(own_stack, own_redis, subscribe):
+    own_stack.client.register_model(MODEL)
+    job = own_stack.client.submit(prompt="!random", max_tokens=500)
+    with own_redis.losing_writes():
+        reader = subscribe(job.id)
+        wait_until(own_redis.redis.pubsub_channels)
+        own_stack.worker("--step", "0.005")
+        assert reader.stdout.read(10)
+    assert reader.stdout.read().decode().endswith(f"[starting again]\n{job.result().text}\n")

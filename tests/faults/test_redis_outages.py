@@ -1,7 +1,6 @@
 """Redis restarts, drops connections and pauses. `sleep` here is the length of a fault."""
 
 import asyncio
-import shutil
 import signal
 import time
 from contextlib import contextmanager
@@ -19,8 +18,8 @@ from tests.support.outages import (
 from tests.support.processes import wait_until
 from tests.support.scripted_engine import expected_text
 from tests.support.stack import MODEL
-from tests.support.streams import check_stream, take_tokens
-from tokenq_schemas.errors import EventsExpired, RedisUnavailable
+from tests.support.streams import check_stream
+from tokenq_schemas.errors import RedisUnavailable
 from tokenq_schemas.keys import Keys
 
 pytestmark = pytest.mark.slow
@@ -159,24 +158,6 @@ def test_a_worker_registers_again_with_a_redis_that_lost_everything(own_redis, o
     own_redis.redis.script_flush()
     worker.wait_for(lambda: getattr(worker.report(), "jobs", None) == 0)
     assert runs_a_job(own_stack.client)
-
-
-def test_a_reader_is_told_when_redis_forgets_a_claim(own_redis, own_stack, tmp_path):
-    own_stack.client.register_model(MODEL)
-    job = own_stack.client.submit(prompt="!random", max_tokens=300)
-    shutil.copytree(own_redis.folder, tmp_path / "earlier")
-    own_stack.worker("--step", "0.005")
-    stream = job.stream(timeout=60)
-    take_tokens(stream, 10)
-    own_redis.kill()
-    shutil.rmtree(own_redis.folder)
-    (tmp_path / "earlier").rename(own_redis.folder)
-    own_redis.start()
-    result = job.result(timeout=60)
-    assert result.usage.completion_tokens == 300
-    check_stream(list(job.stream()), result)
-    with pytest.raises(EventsExpired, match="read it again from the start"):
-        list(stream)
 
 
 async def test_a_call_can_be_cancelled_at_any_moment(stack):

@@ -1,8 +1,10 @@
 """A real Redis on loopback. Set TEST_REDIS_SERVER to try another build, such as Valkey."""
 
 import os
+import resource
+import shutil
 import signal
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import redis
@@ -25,7 +27,8 @@ class RedisServer:
 
     def start(self):
         """Also starts it again after `kill`, with its data."""
-        self.process = Process(self._argv(), self.folder / "redis.log")
+        argv = "sh", "-c", 'trap "" XFSZ; exec "$@"', "sh", *self._argv()  # for `disk_full`
+        self.process = Process(argv, self.folder / "redis.log")
         self.process.wait_for(self._answers, timeout=60)
 
     def kill(self):
@@ -44,6 +47,30 @@ class RedisServer:
             yield
         finally:
             self.process.signal(signal.SIGCONT)
+
+    @contextmanager
+    def losing_writes(self):
+        """Crashes as the block ends, and comes back without what was written in it."""
+        earlier = self.folder.with_name("earlier")
+        with self.frozen():
+            shutil.copytree(self.folder, earlier)
+        yield
+        self.kill()
+        shutil.rmtree(self.folder)
+        earlier.rename(self.folder)
+        self.start()
+
+    @contextmanager
+    def disk_full(self):
+        """No file of it can grow, so it fails to write its append-only file."""
+        before = resource.prlimit(self.process.pid, resource.RLIMIT_FSIZE)
+        resource.prlimit(self.process.pid, resource.RLIMIT_FSIZE, (0, before[1]))
+        try:
+            with suppress(redis.ResponseError):  # another write may have been first
+                self.redis.set("last-straw", 1, px=1)
+            yield
+        finally:
+            resource.prlimit(self.process.pid, resource.RLIMIT_FSIZE, before)
 
     def __enter__(self):
         return self

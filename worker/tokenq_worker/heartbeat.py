@@ -68,8 +68,11 @@ class Heartbeat:
         self._lost_names = taken
         held = chain.from_iterable(self._roster.jobs)
         beat = Call("heartbeat", self._settings.name, self._model, self._report(), *held)
-        for job_id, fence in await run(beat, patience):
-            self._roster.release((job_id, fence))
+        for job_id, fence, word in await run(beat, patience):
+            if word == "fenced":
+                self._roster.release((job_id, fence))
+            elif job := self._roster.jobs.get((job_id, fence)):
+                job.outbox.vouch()
         for job_id in await run(Call("sweep", self._model), patience):
             log.warning("recovered a job whose lease ran out", job_id=job_id)
 

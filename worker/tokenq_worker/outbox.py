@@ -36,6 +36,7 @@ class Outbox:
         self._collected = 0
         self._refused = False
         self._progress_changed = False
+        self._vouching = False
         self._line = f"{claim.job_id} {claim.fence} %d,%d %b".encode()
         self._event = b'{"job_id":%b,"seq":%%d,"type":"%%b",%%b' % to_json(claim.job_id)
 
@@ -50,6 +51,11 @@ class Outbox:
 
     def note_progress(self) -> None:
         self._progress_changed = True
+        self._notify(self)
+
+    def vouch(self) -> None:
+        """Have the next write check that Redis has all events, even if there are no new ones."""
+        self._vouching = True
         self._notify(self)
 
     def complete(self) -> None:
@@ -81,10 +87,10 @@ class Outbox:
         last_seq = self._first_seq + self._collected - 1
         if not self.streaming:  # if it was ended meanwhile, its usage lacks all since a checkpoint
             notes += (*self.key, last_seq, "", "generated", self._tokens[-1])
-        if self._progress_changed or self.ending:
+        if self._progress_changed or self._vouching or self.ending:
             progress = to_json(self.progress) if self._progress_changed else ""
             notes += (*self.key, last_seq, progress, *(self.ending or ("", "")))
-            self._progress_changed = False
+            self._progress_changed = self._vouching = False
 
     def rewind(self, log_length: int) -> None:
         """Send again all that follows the events which Redis still has."""

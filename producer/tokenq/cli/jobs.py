@@ -27,7 +27,7 @@ Timeout = Annotated[
 def stream(
     job_id: Annotated[str, typer.Argument(metavar="JOB_ID")],
     after: Annotated[
-        int, typer.Option(min=0, metavar="SEQ", help="The last seq that you have seen.")
+        int, typer.Option(min=0, metavar="SEQ", help="The cursor, or seq, of the last event seen.")
     ] = 0,
     timeout: Timeout = None,
     as_json: AsJson = False,

@@ -7,7 +7,7 @@ from tokenq.cli.terminal import harmless, note, write, write_json
 from tokenq.client import Job
 from tokenq.following import usable
 from tokenq_schemas.errors import StreamReset
-from tokenq_schemas.events import Delta, Reset
+from tokenq_schemas.events import Delta, Event, Reset
 from tokenq_schemas.results import Choice, Result
 
 
@@ -30,7 +30,7 @@ def print_stream(job: Job, after: int, timeout: float | None, as_json: bool) -> 
     try:
         for event in job.stream(after, timeout):
             if as_json:
-                write_json(event.to_json())
+                write_json(_as_json(event))
             elif isinstance(event, Delta):
                 live.add(event)
             elif isinstance(event, Reset):
@@ -41,6 +41,12 @@ def print_stream(job: Job, after: int, timeout: float | None, as_json: bool) -> 
         raise
     if not as_json:
         _print_rest(result)
+
+
+def _as_json(event: Event) -> str:
+    if event.cursor == event.seq:
+        return event.to_json()
+    return f'{event.to_json()[:-1]},"cursor":{event.cursor}}}'
 
 
 class _LiveText:

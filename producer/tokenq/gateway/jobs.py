@@ -71,7 +71,7 @@ async def read(
     "/{job_id}/events",
     response_class=Response,
     responses={
-        200: {"content": EVENT_STREAM, "description": "Each event as JSON, with `seq` as its id."},
+        200: {"content": EVENT_STREAM, "description": "Each event as JSON, with its cursor as id."},
         204: {"description": "The job has ended and the reader has seen all of it."},
         **documented(410),
     },
@@ -79,7 +79,7 @@ async def read(
 async def events(
     caller: Reader,
     job_id: str,
-    after: Annotated[int, Query(ge=0, description="The last `seq` already seen.")] = 0,
+    after: Annotated[int, Query(ge=0, description="The id of the last event seen.")] = 0,
     last_event_id: Annotated[int, Header(ge=0, description="Takes the place of `after`.")] = 0,
 ) -> Response:
     """The job's events, from the start or from where the reader left off."""
@@ -159,4 +159,4 @@ async def _relay(caller: Caller, job: AsyncJob, after: int, ended: bool, send: S
 def _frame(event: Event, job_id: str) -> bytes:
     event.__dict__["job_id"] = job_id
     data = event.__pydantic_serializer__.to_json(event, exclude_unset=True)
-    return b"id: %d\ndata: %b\n\n" % (event.seq, data)
+    return b"id: %d\ndata: %b\n\n" % (event.cursor, data)

@@ -13,11 +13,15 @@ local urgent_room = { slots = tonumber(ARGV[9]), tokens = tonumber(ARGV[10]) }
 
 local function start(job)
   local record = key('job', job.id)
+  doubt_unless_held(job.id)
   redis.call('HSET', record, 'state', 'running', 'fence', fence, 'worker', worker)
   redis.call('ZADD', key('leases'), now + config.lease * SECOND, job.id)
   announce('received', job.id, worker, describe_task(job))
   announce('started', job.id, worker, {})
   if job.started then
+    if redis.call('EXISTS', key('log', job.id)) == 0 then -- evicted or deleted
+      doubt(job.id, now)
+    end
     return redis.call('XLEN', key('log', job.id)), logged_events(job.id)
   end
   redis.call('HSET', record, 'started', now)

@@ -2,6 +2,7 @@
 -- Fields of job records.
 -- Arguments: field names joined by spaces, then job ids.
 -- Returns: for each job {} if there is none, else {its model's live workers, values}.
+--also without writes
 --include finish
 local names = {}
 for name in ARGV[2]:gmatch('%S+') do

@@ -1,7 +1,9 @@
 #!lua flags=allow-oom
 -- Says that a worker is alive, and renews the leases of its jobs.
 -- Arguments: worker, model, its report as JSON or '' when it leaves, then id and fence of each job.
--- Returns: {id, fence} for each job that is no longer this worker's.
+-- Returns: {id, fence, word} for some jobs. `fenced`: it is no longer this worker's. `unsure`:
+--   Redis may have lost some of its events, which the worker's next write will show.
+--include doubt
 local worker, model, report = ARGV[2], ARGV[3], ARGV[4]
 local expires = now + config.lease * SECOND
 
@@ -17,13 +19,17 @@ else
   redis.call('SET', key('worker', worker), report, 'PX', lease_ms)
 end
 
-local lost = {}
+local news = {}
 for first = 5, #ARGV, 2 do
   local id, fence = ARGV[first], ARGV[first + 1]
   if redis.call('HGET', key('job', id), 'fence') == fence then
+    if is_from_earlier_history(id) then
+      news[#news + 1] = { id, fence, 'unsure' }
+      doubt_unless_held(id)
+    end
     redis.call('ZADD', key('leases'), expires, id)
   else
-    lost[#lost + 1] = { id, fence }
+    news[#news + 1] = { id, fence, 'fenced' }
   end
 end
-return lost
+return news

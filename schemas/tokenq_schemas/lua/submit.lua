@@ -4,7 +4,7 @@
 --   hashes or '', and rarer options as JSON or ''.
 -- Returns: {accepted job ids, refusal}, where refusal is empty or {word, details...}.
 -- Events: Celery's task-sent, for the front of the queue.
---include queue announce
+--include queue announce doubt
 local FIELDS = 8
 local ANNOUNCED_DEPTH = 1000 -- a deeper backlog would only flush Flower's history
 local RECORD = key('job', '')
@@ -99,7 +99,7 @@ local function submit(position, id, model_name, priority, kind, request, size, p
   local created = string.format('%d', now + position) -- keeps the order within one call
   redis.call('HSET', RECORD .. id, 'request', request, 'format', config.format, 'state', 'queued',
     'model', model.name, 'base', model.base, 'priority', priority, 'created', created,
-    'size', size, 'prefix', prefix)
+    'size', size, 'prefix', prefix, 'history', history())
   add_member(queue.arrivals, created, id)
   if prefix ~= '' then
     add_member(queue.prefix_entries, '0', prefix_entry(prefix, created, id))

@@ -18,7 +18,7 @@ local grace_until = tonumber(last[2]) or 0
 if not last[1] or now - last[1] > lease / 3 then
   grace_until = now + lease * 2 / 3
 end
-redis.call('HSET', key('sweep'), 'at', now, 'grace_until', grace_until)
+redis.call('HSET', key('sweep'), 'at', now, 'grace_until', grace_until, 'history', history())
 redis.call('PEXPIRE', key('sweep'), math.ceil(config.lease * 1000))
 
 local orphans = now >= grace_until and overdue('leases') or {}

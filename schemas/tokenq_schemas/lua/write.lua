@@ -11,6 +11,7 @@ local LINE = '((%S+) (%S+)) (%d+),(%d+) ([^\n]+)'
 local NOTE_FIELDS = 6
 
 local refused, lengths = {}, {}
+local some_lease_ran_out = redis.call('ZCOUNT', key('leases'), '-inf', now) > 0
 
 -- The length of the job's log, or nil if this claim, "id fence", cannot write after `seq`.
 local function writable(claim, id, fence, seq)
@@ -20,9 +21,13 @@ local function writable(claim, id, fence, seq)
   elseif not length then
     length = redis.call('HGET', key('job', id), 'fence') == fence
       and redis.call('XLEN', key('log', id))
+    if length and some_lease_ran_out then
+      doubt_unless_held(id)
+    end
   end
   if length == 0 then -- evicted or deleted, and with it events that this claim cannot send again
     redis.call('HDEL', key('job', id), 'started', 'progress')
+    doubt(id, now)
     hand_back(id, 'rewound')
     length = false
   end
@@ -47,6 +52,9 @@ for first = 3, #ARGV, NOTE_FIELDS do
   local id, fence, seq, progress, news, detail = unpack(ARGV, first, first + NOTE_FIELDS - 1)
   -- A longer log means that this call was held up on the way, and overtaken by its repeat.
   if writable(id .. ' ' .. fence, id, fence, tonumber(seq)) == tonumber(seq) then
+    if news ~= 'hand_back' then -- a repeated one may follow a claim that it allowed, and was lost
+      vouch(id)
+    end
     if progress ~= '' then
       redis.call('HSET', key('job', id), 'progress', progress)
       redis.call('HSETNX', key('job', id), 'first_token', now)

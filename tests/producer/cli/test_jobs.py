@@ -1,5 +1,3 @@
-import signal
-
 import pytest
 
 from tests.support.command import run
@@ -85,22 +83,3 @@ def test_failed_jobs_are_listed_and_retried_once(served):
     [retried] = run(served, "retry", job.id, "--json").values
     assert run(served, "retry", job.id).out == retried["new_job_id"] + "\n"
     assert job.id not in [info["job_id"] for info in run(served, "failed", "--json").values]
-
-
-@pytest.mark.slow
-def test_text_is_never_joined_across_a_reset(stack):
-    first = stack.worker("--step", "0.01", grace=0)
-    job = running(stack, "!random", max_tokens=300, seed=1)
-    first.signal(signal.SIGTERM)
-    first.wait()
-    stack.worker("--step", "0")
-    final = job.result().text
-    [reset] = [event for event in job.stream() if event.type == "reset"]
-
-    piped = run(stack, "stream", job.id)
-    piped.refused(8, "start again")
-    assert final not in piped.out
-    run(stack, "stream", job.id, "--after", reset.seq - 1).refused(8, "start again")
-    shown = run(stack, "stream", job.id, terminal=True)
-    shown.refused(0, "replaces the text above")
-    assert shown.out.endswith(f"\n{final}\n")

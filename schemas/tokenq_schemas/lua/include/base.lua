@@ -22,6 +22,7 @@ local function load(id, ...)
   return job
 end
 
+-- -1 while Redis's disk is full, as workers cannot say then that they are alive.
 local function count_workers(model)
-  return redis.call('ZCOUNT', key('workers', model), now, '+inf')
+  return config.disk_full and -1 or redis.call('ZCOUNT', key('workers', model), now, '+inf')
 end

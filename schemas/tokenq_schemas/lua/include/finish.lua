@@ -1,4 +1,4 @@
---include queue announce publish follow_up
+--include queue announce publish follow_up doubt
 
 local function logged_events(id)
   local events = {}
@@ -64,6 +64,7 @@ local function finish(id, state, output, failure)
     ring(queue)
   end
 
+  doubt_unless_held(id) -- its lease is gone by now, so only a worker's own ending is vouched for
   if job.fence and not output then -- its worker may yet report tokens that it had not published
     redis.call('HSET', key('job', id), 'last_fence', job.fence)
   end
@@ -78,7 +79,8 @@ local function finish(id, state, output, failure)
   if failure then
     redis.call('HSET', key('job', id), 'error', failure)
   end
-  redis.call('HDEL', key('job', id), 'fence', 'prefix', 'size', 'sequences', 'due', 'deadline')
+  redis.call('HDEL', key('job', id), 'fence', 'prefix', 'size', 'sequences', 'due', 'deadline',
+    'history')
   retain(job, state)
 
   -- Follow-up work joins the same atomic write, so that no crash can lose it.
@@ -105,7 +107,7 @@ end
 -- For readers and claims, so that a timeout holds whether or not a worker is sweeping.
 local function expire_if_due(id)
   local due = redis.call('HGET', key('job', id), 'due')
-  if due and tonumber(due) <= now then
+  if due and tonumber(due) <= now and not config.disk_full then
     expire(id)
     return true
   end
