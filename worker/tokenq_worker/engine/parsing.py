@@ -1,58 +1,149 @@
 """Splits a chat's output into content, reasoning and tool calls, with vLLM's parsers."""
 
+from collections import deque
 from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING
 
+import regex  # type: ignore[import-untyped]
+import structlog
+from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.parser import Parser
+from vllm.renderers.chat_utils import make_tool_call_id
+from vllm.tool_parsers.llama_tool_parser import Llama3JsonToolParser
 from vllm.v1.engine import EngineCoreRequest
 
 from tokenq_schemas.folding import Fields, fold
-from tokenq_worker.engine.backend import Backend
-from tokenq_worker.engine.rendering import Chat
+from tokenq_worker.engine.draft import Call, Draft, Parsed
 from tokenq_worker.protocol import Step
+
+if TYPE_CHECKING:
+    from tokenq_worker.engine.backend import Backend
+
+log = structlog.get_logger()
+
+# Each new parser compiles a pattern for every special token. Mistral has 1,000, twice what the
+# cache holds, so making one would stop the event loop for 45 ms in place of 5.
+regex.compile.__globals__["_MAXCACHE"] = 4096
 
 
 class MessageParser:
     """For one choice."""
 
-    def __init__(self, parser: Parser, chat: Chat, prompt: list[int]) -> None:
-        self._parser = parser
-        self._chat = chat
-        self._prompt = prompt
-        self._called = False
-        self._content: list[str] = []
-        self._reasoning: list[str] = []
-        self._calls: list[Fields] = []
-
-    def feed(self, text: str, tokens: list[int], finished: bool) -> None:
-        message = self._parser.parse_delta(
-            text, tokens, self._chat, prompt_token_ids=self._prompt, finished=finished
+    def __init__(
+        self,
+        new: Callable[[bool], Parser],
+        chat: ChatCompletionRequest,
+        prompt: list[int],
+        stream: bool,
+    ) -> None:
+        """`new` makes one of vLLM's parsers, which looks for reasoning or does not."""
+        self._chat, self._prompt = chat, prompt
+        self._streaming: Parser | None = new(True)
+        self._whole = cache(new)  # some take long to make
+        self._tools = {tool.function.name for tool in chat.tools or ()}
+        if chat.tool_choice == "none":
+            self._tools.clear()
+        unmarked = isinstance(self._streaming.tool_parser, Llama3JsonToolParser)
+        self._draft = Draft(
+            self._parse,
+            self._tools,
+            stream_calls=stream,
+            unmarked_calls=unmarked and bool(self._tools),
         )
-        if message is None:
-            return
-        self._content.append(message.content or "")
-        self._reasoning.append(message.reasoning or "")
-        for call in message.tool_calls or ():
-            if self._chat.parallel_tool_calls or call.index == 0:
-                self._called = True
-                piece = call.model_dump(exclude_none=True) | {"type": "function"}
-                piece.setdefault("function", {}).setdefault("arguments", "")
-                self._calls.append({"index": 0, "tool_calls": [piece]})
+        self._waiting: deque[tuple[list[int], int]] = deque()
+        """Tokens whose text has not all come, and where in the output it ends."""
+        self._text = ""
+        self._parsed = 0
+        self._tokens: list[int] = []
+        self._called = False
+        self._pieces: list[Parsed] = []
+
+    def feed(
+        self, text: str, tokens: list[int], finished: bool, decoded: int | None = None
+    ) -> None:
+        """`decoded` counts the characters so far, with those held back for a stop string.
+
+        Parsers look at both a marker's id and its text, so a token waits for all of its text.
+        """
+        self._text += text
+        self._waiting.append((tokens, len(self._text) if decoded is None else decoded))
+        while self._waiting and (finished or self._waiting[0][1] <= len(self._text)):
+            tokens, end = self._waiting.popleft()
+            written, self._parsed = self._text[self._parsed : end], max(self._parsed, end)
+            self._tokens += tokens
+            self._pieces.append(self._draft.add(written, self._parse_piece(written, tokens)))
+        if finished:
+            self._pieces.append(self._draft.finish())
 
     def drain_into(self, step: Step) -> None:
         """Put in the step what was fed since the last one."""
-        step.text = "".join(self._content)
-        calls = fold(self._calls)[0]["tool_calls"] if self._calls else None  # one piece for each
-        found = {"reasoning": "".join(self._reasoning), "tool_calls": calls}
+        pieces, self._pieces = self._pieces, []
+        step.text = "".join(piece.text for piece in pieces)
+        calls = [
+            _wire_form(call)
+            for piece in pieces
+            for call in piece.calls
+            if self._chat.parallel_tool_calls is not False or call.index == 0
+        ]
+        if calls:
+            self._called = True
+            calls = fold({"index": 0, "tool_calls": [call]} for call in calls)[0]["tool_calls"]
+        found = {"reasoning": "".join(piece.reasoning for piece in pieces), "tool_calls": calls}
         step.extras = {name: value for name, value in found.items() if value} or None
-        self._content, self._reasoning, self._calls = [], [], []
         # As in OpenAI's API, a call that the request named ends with "stop".
         named = not isinstance(self._chat.tool_choice, str | None)
         if step.finish_reason == "stop" and self._called and not named:
             step.finish_reason = "tool_calls"
 
+    def _parse_piece(self, text: str, tokens: list[int]) -> Parsed:
+        if self._streaming is None or self._draft.plain:
+            return Parsed()
+        try:
+            # Told of the end, a parser makes up the rest of arguments that were cut off.
+            message = self._streaming.parse_delta(
+                text, tokens, self._chat, prompt_token_ids=self._prompt, finished=False
+            )
+        except Exception as error:
+            log.warning("streaming parser failed", error=type(error).__name__)
+            self._streaming = None
+            return Parsed()
+        if message is None:
+            return Parsed()
+        calls = [
+            Call(call.index, call.id or "", call.function.name or "", call.function.arguments or "")
+            for call in message.tool_calls or ()
+            if call.function
+        ]
+        return Parsed(message.reasoning or "", message.content or "", calls)
+
+    def _parse(self, output: str, with_reasoning: bool) -> Parsed:
+        parser = self._whole(with_reasoning)
+        try:
+            parser.set_prompt_token_ids(self._prompt)
+            reasoning, text, found = parser.parse(
+                output, self._chat, enable_auto_tools=True, model_output_token_ids=self._tokens
+            )
+        except Exception as error:
+            log.warning("parser failed", error=type(error).__name__)
+            return Parsed(text=output)
+        calls = [
+            Call(index, call.id or "", call.name, call.arguments)
+            for index, call in enumerate(found if found and self._tools else ())
+        ]
+        return Parsed(reasoning or "", text or "", calls)
+
+
+def _wire_form(call: Call) -> Fields:
+    piece: Fields = {"index": call.index, "type": "function"}
+    if call.name:
+        function = {"name": call.name, "arguments": call.arguments}
+        return piece | {"id": call.id or make_tool_call_id(), "function": function}
+    return piece | {"function": {"arguments": call.arguments}}
+
 
 def parser_factory(
-    backend: Backend, chat: Chat, core: EngineCoreRequest
+    backend: "Backend", chat: ChatCompletionRequest, core: EngineCoreRequest, stream: bool = True
 ) -> Callable[[], MessageParser] | None:
     """None if there is nothing to parse. Also tells `core` when its grammar starts to apply."""
     renderer = backend.renderer
@@ -61,16 +152,24 @@ def parser_factory(
         return None
     variables = renderer.effective_chat_template_kwargs(chat)
 
-    def new() -> Parser:
-        return kind(
+    def new(with_reasoning: bool) -> Parser:
+        return (kind if with_reasoning else _without_reasoning(kind))(
             backend.tokenizer,
             chat.tools,
             chat_template_kwargs=variables,
             model_config=backend.model_config,
         )
 
-    parser = new()
+    if getattr(backend.tokenizer, "is_tekken", False):
+        # Its markers are kept either way. Otherwise a character of several tokens is garbled.
+        core.sampling_params.skip_special_tokens = True
+    parser = new(True)
     core.reasoning_ended = chat.resolve_reasoning_ended(parser, core.prompt_token_ids)
     if parser.reasoning_parser is not None:
         core.reasoning_parser_kwargs = {"chat_template_kwargs": variables}
-    return lambda: MessageParser(new(), chat, core.prompt_token_ids)
+    return lambda: MessageParser(new, chat, core.prompt_token_ids, stream)
+
+
+@cache
+def _without_reasoning(kind: type[Parser]) -> type[Parser]:
+    return type(kind.__name__, (kind,), {"reasoning_parser_cls": None})
