@@ -21,6 +21,12 @@ MAX_LOGPROBS = 20
 MAX_SCHEMA_BYTES = 64 * 1024
 """A JSON schema, a regex, or all choices together."""
 
+MAX_GRAMMAR_SECONDS = 5
+"""CPU time to compile a job's grammar, or to check an answer. Most take a few milliseconds."""
+
+MAX_GRAMMAR_BYTES = 1024 * 1024 * 1024
+"""Memory for the same."""
+
 MAX_DEPTH = 48
 """Levels of nesting in any free-form JSON: schemas, tools, template arguments, metadata."""
 

@@ -7,6 +7,7 @@ from pydantic_core import to_json
 
 from tokenq_schemas import limits
 from tokenq_schemas.errors import InvalidRequest, JobConflict, QueueFull, TokenqError, UnknownModel
+from tokenq_schemas.parsing import check_items
 from tokenq_schemas.prefixes import BYTES_PER_TOKEN, prefix_hashes, prompt_bytes
 from tokenq_schemas.requests import GenerationRequest, Request, kind_of
 from tokenq_schemas.settings import Settings
@@ -33,6 +34,7 @@ class RowMaker:
             raise InvalidRequest(
                 f"the request is {len(body)} bytes as JSON; the limit is {limits.MAX_REQUEST_BYTES}"
             )
+        check_items(body)
         model = request.model or self._model
         size, prefix = len(body), ""
         if isinstance(request, GenerationRequest):

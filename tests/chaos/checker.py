@@ -58,7 +58,8 @@ def _job_problems(figures, stack, admin, job, heard):
     entries = admin.xrange(f"{stack.prefix}:log:{job.id}")
     log = [EVENT.validate_json(entry["event"]) for _, entry in entries]
     figures["events"] += len(log)
-    figures["resets"] += sum(event.type == "reset" for event in log)
+    if any(event.type == "reset" for event in log):
+        yield "gaps or repeats", "its text was taken back"
     figures["events heard by the raw subscriber"] += len(heard)
 
     if max([e.type for e in log].count("done"), [kind for _, kind in heard].count("done")) > 1:

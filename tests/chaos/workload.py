@@ -53,7 +53,7 @@ def plan(number, rng):
         "stream": rng.random() < 0.8,
     }
     if rng.random() < 0.15:
-        request["seed"] = number  # cannot continue, so it runs again and may need a `reset`
+        request["seed"] = number
     return Planned(request, reader, ending)
 
 

@@ -24,12 +24,12 @@ def whole(job):
 def test_streams_carry_on_after_kill_9(stack):
     first = stack.worker(*SLOW, lease=2)
     common = {"prompt": "a", "max_tokens": 400}
-    plain, rich, rerun, changed, formatted, quiet = jobs = stack.client.submit_many(
+    plain, rich, sampled, changed, formatted, quiet = jobs = stack.client.submit_many(
         [
             common,
             common | {"n": 2, "echo": True, "outputs": ["logprobs", "cumulative_logprob"]},
-            common | {"presence_penalty": 1},
-            common | {"prompt": "!random", "presence_penalty": 1, "formatter": "json"},
+            common | {"prompt": "!random", "presence_penalty": 1},
+            common | {"prompt": "!swapped", "formatter": "json"},
             common | {"formatter": "json"},
             common | {"stream": False},
         ]
@@ -44,7 +44,7 @@ def test_streams_carry_on_after_kill_9(stack):
     for job in jobs:
         types, result = whole(job)
         assert ("reset" in types, result.attempts) == (job is changed, 2)
-    for job in (plain, rerun, formatted, quiet):
+    for job in (plain, formatted, quiet):
         assert job.result().text == expected_text("a", 400)
     for job in (changed, formatted):
         assert json.loads(job.result().formatted) == {"generated_text": job.result().text}
@@ -52,6 +52,7 @@ def test_streams_carry_on_after_kill_9(stack):
         assert choice.text == "a" + expected_text("a", 400, index)
         assert (len(choice.logprobs), choice.cumulative_logprob) == (400, 400 * LOGPROB)
     assert (rich.result().usage.prompt_tokens, rich.result().usage.completion_tokens) == (1, 800)
+    assert "".join(sampled.stream_text()) == sampled.result().text
     with pytest.raises(StreamReset):
         list(changed.stream_text())
 

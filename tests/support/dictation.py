@@ -4,7 +4,6 @@ vLLM is imported on first use, so that collecting the tests stays quick.
 """
 
 from dataclasses import dataclass
-from functools import partial
 from types import SimpleNamespace
 
 from tokenq_schemas.folding import fold
@@ -67,7 +66,10 @@ class Dictation:
             effective_chat_template_kwargs=lambda _: family.template_variables,
         )
         backend = SimpleNamespace(renderer=renderer, tokenizer=self._tokenizer, model_config=None)
-        self._factory = partial(parser_factory, backend, self.chat, self._core)
+        self._new_parser = {
+            stream: parser_factory(backend, self.chat, self._core, stream)
+            for stream in (True, False)
+        }
 
     def _vllm_parser(self):
         variables = self._family.template_variables
@@ -88,7 +90,7 @@ class Dictation:
 
     def deltas(self, stream, replayed=0):
         """What tokenq publishes: one delta for the replayed tokens, then one for each token."""
-        parser, deltas = self._factory(stream)(), []
+        parser, deltas = self._new_parser[stream](), []
         for count, (text, token, finish, decoded) in enumerate(self._detokenized(), 1):
             parser.feed(text, [token], bool(finish), decoded)
             if finish or count >= replayed:

@@ -5,7 +5,8 @@ script its faults:
 
     !fail:N    raises after N tokens          !invalid   is refused
     !die:N     kills the engine after N       !hang:N    freezes the engine after N
-    !random    differs on every attempt
+    !random    goes on differently on every attempt
+    !swapped   differs from its start on every attempt, as with another tokenizer
 
 Flags: --step SECONDS, --slots N, --cache TOKENS, --load SECONDS, --embed, --alias NAME.
 With --die-when FILE the engine dies once the file exists.
@@ -23,7 +24,7 @@ from pathlib import Path
 from tokenq_schemas.errors import InvalidRequest
 from tokenq_schemas.output import pack_vector
 from tokenq_schemas.requests import PRIORITIES
-from tokenq_worker.protocol import EngineDead, EngineInfo, PromptInfo, Step, can_continue
+from tokenq_worker.protocol import EngineDead, EngineInfo, PromptInfo, Step
 
 DEFAULT_TOKENS = 16
 LOGPROB = -0.5
@@ -78,6 +79,9 @@ class ScriptedEngine:
 
     def steps(self):
         return self._steps
+
+    def busy_ranks(self):
+        return {}
 
     def free_cache_tokens(self):
         return self._cache_free
@@ -146,13 +150,12 @@ class ScriptedEngine:
         count = DEFAULT_TOKENS if request.max_tokens is None else request.max_tokens
         fault = re.search(r"!(fail|die|hang):(\d+)", str(prompts[0]))
         fault_at = int(fault[2]) if fault else -1
-        resumes = can_continue(request)
         choices = [
-            _choice(request, prompts, index, count, sent.get(index) if resumes else None)
+            _choice(request, prompts, index, count, sent.get(index))
             for index in range(request.choices)
             if not (index in sent and sent[index].finished)
         ]
-        replayed = min((len(s.delta["token_ids"]) for s in sent.values()), default=0) * resumes
+        replayed = min((len(s.delta["token_ids"]) for s in sent.values()), default=0)
         for position in range(max(count, 1) + request.echo):
             if position > replayed:
                 yield None
@@ -168,8 +171,8 @@ class ScriptedEngine:
 def _choice(request, prompts, index, count, sent):
     prompt = prompts[index // request.n]
     ids = expected_ids(prompt, count, index % request.n)
-    if "!random" in str(prompt):
-        kept = sent.delta["token_ids"] if sent else []
+    if re.search("!random|!swapped", str(prompt)):
+        kept = sent.delta["token_ids"] if sent and "!random" in str(prompt) else []
         ids = kept + random.choices(range(1000), k=count - len(kept))
     info = PromptInfo(index // request.n, prompt_ids(prompt), 0, str(prompt))
     top = request.alternatives

@@ -11,7 +11,7 @@ from tokenq_schemas.folding import fold
 from tokenq_schemas.requests import parse_request
 from tokenq_worker.claims import Claim
 from tokenq_worker.outbox import Outbox
-from tokenq_worker.protocol import PromptInfo, Step
+from tokenq_worker.protocol import Diverged, PromptInfo, Step
 from tokenq_worker.publisher import Publisher
 
 REQUEST = parse_request({"prompt": "a", "n": 2, "outputs": ["num_output_tokens"]})
@@ -47,8 +47,13 @@ def attempt(steps, earlier=(), progress=""):
     outbox = Outbox(claim, lambda _: None)
     publisher = Publisher(REQUEST, outbox, None)
     events = list(earlier)
-    for step in steps:
-        publisher.add(step)
+    waiting = list(steps)
+    while waiting:
+        try:
+            publisher.add(waiting.pop(0))
+        except Diverged:
+            publisher.start_over()
+            waiting = list(steps)
         lines, notes = [], []
         outbox.collect(lines, notes)
         events += [json.loads(line.split(b" ", 3)[3]) for line in lines]
@@ -69,7 +74,8 @@ def test_readers_end_up_with_one_whole_run_of_each_choice(first, other, cut, ord
     finished = json.loads(progress or "{}").get("finishes", {})
     events, progress = attempt(steps_of(second, order), earlier, progress)
 
-    expected = [(first if str(index) in finished else second)[index] for index in (0, 1)]
+    stands = () if any(event["type"] == "reset" for event in events) else finished
+    expected = [(first if str(index) in stands else second)[index] for index in (0, 1)]
     undisturbed, _ = attempt(steps_of(expected, order))
     assert list(map(content, fold(events))) == list(map(content, fold(undisturbed)))
     assert [event["seq"] for event in events] == list(range(1, len(events) + 1))

@@ -19,7 +19,8 @@ class Job:
     in_engine: bool = False
     started: bool = False
     """The engine has answered, so it is past waiting for a slot and computing the prompt."""
-    continuable: bool = True
+    advanced: bool = False
+    """This attempt has added to its output."""
     own_tokens: int = 0
     """Tokens in the engine's cache that it shares with no other job, roughly."""
 

@@ -5,11 +5,15 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from tokenq_schemas.folding import Fields
-from tokenq_schemas.requests import GenerationRequest, Kind, Request
+from tokenq_schemas.requests import Kind, Request
 
 
 class EngineDead(Exception):
     """The engine is gone for good. Its jobs are handed back and the worker exits."""
+
+
+class Diverged(Exception):
+    """The published output is not this model's: its tokenizer or parsers have been swapped."""
 
 
 class BadEngineFlags(Exception):
@@ -63,7 +67,7 @@ class Step:
     extras: Fields | None = None
     """Any of `reasoning`, `tool_calls`, `prompt_token_ids`, `prompt_logprobs`, `embedding`."""
     discarded_tokens: int = 0
-    """Tokens that were generated for candidates that lost; they count as usage."""
+    """Tokens that count as usage and are in no choice. Negative when candidates become choices."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,16 +87,19 @@ class Engine(Protocol):
     ) -> AsyncGenerator[Step, None]:
         """Yield each choice from its very start, also when `sent` holds some of it.
 
-        If `can_continue(request)`, the sent tokens are replayed, with their logprobs, and
-        generation goes on after them. Otherwise the choice is generated anew. The caller drops
-        what was already published. Finished choices may be left out.
+        The sent tokens are replayed, with their logprobs, and generation goes on after them. The
+        caller drops what was already published. Finished choices may be left out. Choices that
+        are ranked against each other come with no wait between them, so they are stored together.
 
-        Raises InvalidRequest or EngineDead; any other error fails this job alone. Closing the
-        generator, or cancelling its task, frees the job's place in the engine.
+        Raises InvalidRequest, Diverged or EngineDead; any other error fails this job alone.
+        Closing the generator, or cancelling its task, frees the job's place in the engine.
         """
 
     def steps(self) -> int:
         """A count that rises as long as the engine computes, even with no output to show."""
+
+    def busy_ranks(self) -> Mapping[int, int]:
+        """The same count for each data-parallel rank that has sequences, if there are several."""
 
     def free_cache_tokens(self) -> int:
         """Cache that no running sequence holds, as of the last step."""
@@ -105,23 +112,3 @@ class Engine(Protocol):
 
 EngineLoader = Callable[[str, Sequence[str]], Awaitable[Engine]]
 """Takes the model and the engine's flags; returns it warmed up. It must not block the loop."""
-
-
-def can_continue(request: Request) -> bool:
-    """Whether prompt plus generated tokens, as a new prompt, means the same as going on."""
-    if not isinstance(request, GenerationRequest):
-        return True
-    has_grammar = (
-        request.structured_outputs
-        or request.response_format not in (None, {"type": "text"})
-        or request.tool_choice not in (None, "none", "auto")
-    )
-    return not (
-        has_grammar
-        or request.presence_penalty
-        or request.frequency_penalty
-        or request.bad_words
-        or (request.seed is not None and request.temperature != 0)
-        or request.use_beam_search
-        or (request.best_of or 0) > request.n
-    )

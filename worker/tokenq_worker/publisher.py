@@ -5,7 +5,7 @@ from tokenq_schemas.requests import GenerationRequest, Request
 from tokenq_worker.formatters.formatting import Formatting, NewFormatting
 from tokenq_worker.outbox import Outbox
 from tokenq_worker.protocol import PromptInfo, Sent, Step
-from tokenq_worker.seam import Diverged, Seam, has_content
+from tokenq_worker.seam import Seam, has_content
 
 
 class Publisher:
@@ -17,48 +17,38 @@ class Publisher:
             for delta in fold(outbox.earlier)
         }
         """What earlier attempts published."""
+        self.advanced = False
+        """Whether this attempt has added to that."""
         self._outbox = outbox
         self._outputs = set(request.outputs or () if isinstance(request, GenerationRequest) else ())
         self._seam = Seam(self.sent) if self.sent else None
-        self._steps_in_doubt: list[Step] = []
         self._published = set(self.sent)
         self._prompts: dict[int, PromptInfo] = {}
         self._new_formatting = new_formatting
         self._formatting: Formatting | None = None
+        if not self.sent:
+            outbox.progress.discarded_tokens = 0  # a search that was cut off starts again
 
     def add(self, step: Step) -> None:
+        """Raises Diverged."""
         if step.prompt:
             self._note_prompt(step.index, step.prompt)
-        if self._seam is None:
-            self._publish(step, _delta_of(step))
-            return
-        if not self._seam.passed:
-            self._steps_in_doubt.append(step)
-        try:
-            delta = self._seam.trim(_delta_of(step), last=step.finish_reason is not None)
-        except Diverged:
-            self._start_over()
-        else:
-            self._publish(step, delta)
+        if step.discarded_tokens:
+            self._outbox.progress.discarded_tokens += step.discarded_tokens
+            self._outbox.note_progress()
+        delta: Fields | None = _delta_of(step)
+        if self._seam and delta:
+            delta = self._seam.trim(delta, last=step.finish_reason is not None)
+        self._publish(step, delta)
 
-    def _start_over(self) -> None:
-        """Take back what was published, and publish this attempt from its start."""
-        progress = self._outbox.progress
-        # The engine may leave out choices that an earlier attempt finished. They stand.
-        standing = {index: choice for index, choice in self.sent.items() if choice.finished}
+    def start_over(self) -> None:
+        """Take back all that was published, for a run from the start."""
         for index in sorted(self._published):
             self._outbox.reset(index)
-            if index not in standing:
-                progress.finishes.pop(str(index), None)
-                self._published.discard(index)
-        formatted = self._begin_formatting(standing)
-        for index, choice in standing.items():
-            self._outbox.add(choice.delta | formatted.get(index, {}))
-        self._seam = Seam(standing)
-        for step in self._steps_in_doubt:
-            self.add(step)
-        self._steps_in_doubt.clear()
+        self._outbox.progress.finishes.clear()
+        self._outbox.progress.discarded_tokens = 0
         self._outbox.note_progress()
+        self.sent, self._published, self._seam, self._formatting = {}, set(), None, None
 
     def _publish(self, step: Step, delta: Fields | None) -> None:
         if delta is None or not (step.token_ids or step.finish_reason or has_content(delta)):
@@ -66,6 +56,7 @@ class Publisher:
         if "prompt_token_ids" in self._outputs and step.index not in self._published:
             delta["prompt_token_ids"] = self._prompts[step.index].token_ids
         self._published.add(step.index)
+        self.advanced = True
         if self._outputs:
             self._add_outputs(step, delta)
         if self._formatting:
@@ -73,9 +64,7 @@ class Publisher:
             delta["formatted"] = self._formatting.feed(delta, finish)
         self._outbox.add(delta)
         if step.finish_reason:
-            progress = self._outbox.progress
-            progress.finishes[str(step.index)] = step.finish_reason, step.stop_reason
-            progress.discarded_tokens += step.discarded_tokens
+            self._outbox.progress.finishes[str(step.index)] = step.finish_reason, step.stop_reason
             self._outbox.note_progress()
         elif step.extras and "prompt_token_ids" in delta:
             self._outbox.seal()  # an echoed prompt is a delta of its own
@@ -83,22 +72,17 @@ class Publisher:
     def _note_prompt(self, index: int, prompt: PromptInfo) -> None:
         self._prompts[index] = prompt
         if self._formatting is None:
-            self._begin_formatting(self.sent)
+            self._begin_formatting(prompt)
         counts = len(prompt.token_ids), prompt.cached_tokens
         if self._outbox.progress.prompts.setdefault(str(prompt.index), counts) is counts:
             self._outbox.note_progress()
 
-    def _begin_formatting(self, sent: dict[int, Sent]) -> dict[int, Fields]:
-        """Show a new formatter what was sent, and return what it makes of each choice."""
-        if self._new_formatting is None:
-            return {}
-        prompt = next(iter(self._prompts.values()))
-        self._formatting = formatting = self._new_formatting(prompt)
-        finishes = self._outbox.progress.finishes
-        return {
-            index: {"formatted": formatting.feed(choice.delta, finishes.get(str(index)))}
-            for index, choice in sent.items()
-        }
+    def _begin_formatting(self, prompt: PromptInfo) -> None:
+        """A new formatter is first shown what was sent."""
+        if self._new_formatting:
+            self._formatting = self._new_formatting(prompt)
+            for index, choice in self.sent.items():
+                self._formatting.feed(choice.delta, self._outbox.progress.finishes.get(str(index)))
 
     def _add_outputs(self, step: Step, delta: Fields) -> None:
         values = {

@@ -6,10 +6,10 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 
 from pydantic import ValidationError
-from pydantic_core import from_json
 
 from tokenq_schemas import limits
 from tokenq_schemas.errors import InvalidRequest, TokenqError, describe
+from tokenq_schemas.parsing import parse_json
 from tokenq_schemas.records import check_format
 from tokenq_schemas.requests import Priority, Request, parse_request
 from tokenq_worker.admission import Admission
@@ -17,7 +17,7 @@ from tokenq_worker.formatters.formatting import FormatterError
 from tokenq_worker.formatters.registry import Formatters
 from tokenq_worker.job import Job
 from tokenq_worker.logs import log, without_text
-from tokenq_worker.protocol import Engine, EngineDead, can_continue
+from tokenq_worker.protocol import Diverged, Engine, EngineDead
 from tokenq_worker.publisher import Publisher
 from tokenq_worker.settings import WorkerSettings
 
@@ -62,7 +62,7 @@ class Runner:
         if len(job.claim.request) > limits.MAX_REQUEST_BYTES:
             raise InvalidRequest(f"the request is over {limits.MAX_REQUEST_BYTES} bytes")
         try:
-            request = parse_request(from_json(job.claim.request))
+            request = parse_request(parse_json(job.claim.request.encode()))
         except ValidationError as error:
             raise InvalidRequest(describe(error)) from None
         except ValueError:
@@ -76,10 +76,18 @@ class Runner:
         return request.model_copy(update={"model": model})
 
     async def _generate(self, job: Job, request: Request) -> None:
-        job_id, tally = job.claim.job_id, self.tally
-        request, formatting = self.formatters.prepare(job_id, request, self.engine.info)
-        job.outbox.streaming, job.continuable = request.stream, can_continue(request)
+        request, formatting = self.formatters.prepare(job.claim.job_id, request, self.engine.info)
+        job.outbox.streaming = request.stream
         publisher = Publisher(request, job.outbox, formatting)
+        try:
+            await self._publish(job, request, publisher)
+        except Diverged:
+            log.warning("the job's tokens do not fit this model", job_id=job.claim.job_id)
+            publisher.start_over()
+            await self._publish(job, request, publisher)
+
+    async def _publish(self, job: Job, request: Request, publisher: Publisher) -> None:
+        job_id, tally = job.claim.job_id, self.tally
         per_choice = request.sequences // request.choices
         self.admission.free_slots(job, per_choice * len(job.outbox.progress.finishes))
         job.in_engine = True
@@ -96,6 +104,7 @@ class Runner:
                 job.own_tokens += count
                 tally.tokens += count
                 publisher.add(step)
+                job.advanced = publisher.advanced
 
     def _observe_first_token(self, job: Job) -> None:
         if not job.outbox.progress.prompts:

@@ -8,13 +8,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tokenq_schemas.folding import TEXTS, Fields
-from tokenq_worker.protocol import Sent
+from tokenq_worker.protocol import Diverged, Sent
 
 _SENT_ONCE = ("prompt_token_ids", "prompt_logprobs", "embedding")
-
-
-class Diverged(Exception):
-    """The new attempt contradicts what was published."""
 
 
 class _Prefix:
@@ -83,12 +79,6 @@ class Seam:
             for index, choice in sent.items()
             if not choice.finished
         }
-        self._behind = set(self._choices)
-
-    @property
-    def passed(self) -> bool:
-        """Whether the new attempt has repeated everything, so that it can no longer diverge."""
-        return not self._behind
 
     def trim(self, delta: Fields, last: bool) -> Fields | None:
         """The part of a delta that is new, if any. Raises Diverged."""
@@ -98,9 +88,7 @@ class Seam:
         if choice is None:
             return delta
         new = choice.trim(delta)
-        if delta["index"] in self._behind and choice.passed:
-            self._behind.remove(delta["index"])
-        if last and delta["index"] in self._behind:
+        if last and not choice.passed:
             raise Diverged
         return new if last or has_content(new) else None
 

@@ -1,4 +1,4 @@
-"""Notices an engine that has died or stopped making progress."""
+"""Notices an engine that has died, or of which any part has stopped making progress."""
 
 import asyncio
 from typing import Literal
@@ -8,14 +8,15 @@ from tokenq_worker.runner import Runner
 
 async def until_failure(runner: Runner) -> Literal["dead", "hung"]:
     engine, settings = runner.engine, runner.settings
-    last = None
     # Counted in ticks, not read off a clock, so that a frozen worker does not blame its engine.
-    stalled = 0.0
+    stalled: dict[object, float] = {}
     while engine.alive():
         await asyncio.sleep(settings.tick)
-        progress = engine.steps(), runner.tally.tokens
-        stalled = stalled + settings.tick if progress == last and runner.admission.jobs else 0
-        if stalled >= settings.hang_timeout:
+        # Each busy part and how far it has come. A part that moves on makes a new entry.
+        positions: list[object] = [*engine.busy_ranks().items()]
+        if runner.admission.jobs:
+            positions.append(("all", engine.steps(), runner.tally.tokens))
+        stalled = {at: stalled.get(at, -settings.tick) + settings.tick for at in positions}
+        if max(stalled.values(), default=0) >= settings.hang_timeout:
             return "hung"
-        last = progress
     return "dead"

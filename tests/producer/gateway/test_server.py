@@ -73,10 +73,13 @@ def test_a_stream_outlives_its_worker_and_never_doubles_text(stack):
     api = Gateway(stack).openai()
     fields = {"model": MODEL, "max_tokens": 1500, "stream": True}
     steady = api.completions.create(prompt="a", **fields)
-    changing = api.completions.create(prompt="!random", presence_penalty=1, **fields)
+    sampled = api.completions.create(prompt="!random", presence_penalty=1, **fields)
+    changing = api.completions.create(prompt="!swapped", **fields)
     worker.kill()
     stack.worker(lease=1)
     assert "".join(chunk.choices[0].text for chunk in steady) == expected_text("a", 1500)
+    text = "".join(chunk.choices[0].text for chunk in sampled)
+    assert text == stack.client.job(sampled.response.headers["x-job-id"]).result().text
     with pytest.raises(openai.APIError) as caught:
         list(changing)
     assert caught.value.code == "stream_reset"

@@ -17,6 +17,7 @@ from tokenq_schemas.folding import fold
 from tokenq_schemas.output import LOGPROB_FLOOR
 from tokenq_schemas.requests import parse_request
 from tokenq_worker.engine import load
+from tokenq_worker.engine.core.arguments import SENT, argument
 from tokenq_worker.protocol import BadEngineFlags, EngineDead, Sent
 
 pytestmark = [pytest.mark.engine, pytest.mark.asyncio(loop_scope="module")]
@@ -44,12 +45,11 @@ def script(engine, monkeypatch):
 
     def dictate(*pieces, logprob=-1.0):
         encode = engine._backend.tokenizer.encode
-        tokens, starts = [token for piece in pieces for token in encode(piece)], []
+        tokens = [token for piece in pieces for token in encode(piece)]
 
         async def run(core):
-            starts.append(len(core.prompt_token_ids))  # the first run is the undisturbed one
-            rest = tokens[starts[-1] - starts[0] :]
-            for count, token in enumerate(rest, 1):
+            sent = len(argument(core.sampling_params, SENT) or ())
+            for count, token in enumerate(tokens[sent:], sent + 1):
                 full = count == core.sampling_params.max_tokens
                 finish = "stop" if token == 2 else "length" if full else None
                 scores = [{token: Logprob(logprob, 1)}]
@@ -121,7 +121,7 @@ async def check_every_cut(engine, **fields):
         {"prompt": "a a a", "presence_penalty": 2, "max_tokens": 4},
         {"messages": ASK, "logit_bias": {2: 100}, "min_tokens": 3, "logprobs": True},
     ],
-    ids=["emoji", "stop", "stop late", "stop id", "many", "not continuable", "chat"],
+    ids=["emoji", "stop", "stop late", "stop id", "many", "penalty", "chat"],
 )
 async def test_every_cut_of_the_real_model(engine, fields):
     assert all(choice["token_ids"] for choice in await check_every_cut(engine, **fields))
@@ -175,12 +175,9 @@ async def test_every_cut_of_reasoning_and_tool_calls(engine, script, parallel):
 @pytest.mark.parametrize("fields", [{"best_of": 2}, {"use_beam_search": True}])
 async def test_a_search_says_when_it_has_begun(engine, fields):
     first, *_, last = await run(engine, ENDLESS | {"max_tokens": 3} | fields)
-    assert (first.text, first.token_ids, first.prompt, last.finish_reason) == (
-        "",
-        [],
-        None,
-        "length",
-    )
+    assert (first.text, first.token_ids, last.finish_reason) == ("", [], "length")
+    assert first.prompt.token_ids
+    assert first.discarded_tokens > 0  # what a cancel would count
 
 
 async def test_info_and_metrics(engine):
@@ -245,10 +242,8 @@ async def test_the_operator_wins_over_the_defaults(engine, tmp_path):
     flags = ["--config", str(tmp_path / "flags.yaml"), "--dtype=half", "--no-enforce-eager"]
     args = parse_flags("m", [*flags, "--structured-outputs-config.enable_in_reasoning", "true"])
     assert (args.max_logprobs, args.dtype, args.enforce_eager) == (5, "half", False)
-    assert (args.scheduling_policy, args.structured_outputs_config.backend) == (
-        "priority",
-        "xgrammar",
-    )
+    assert args.scheduling_policy == "priority"
+    assert args.structured_outputs_config.enable_in_reasoning
 
 
 async def test_only_closing_ends_it_even_when_frozen(engine):

@@ -222,6 +222,32 @@ def test_llama_with_its_optional_markers(stream, name, before, after):
     assert as_in_vllm(Dictation(family, output), stream) == Message("", "", [OSLO])
 
 
+@pytest.mark.parametrize("name", ["llama3", "llama4"])
+@pytest.mark.parametrize("number", ["1.5", "-0.25", "2.5e-3", "1.25E3", "1.50"])
+def test_llama_streams_numbers_as_they_end_up(name, number):
+    family = FAMILIES[name]
+    output = family.write_calls([("weather", {"options": {"a": 7}, "hours": [7], "days": 7})])
+    ((_, values),) = as_in_vllm(Dictation(family, output.replace("7", number)), True).calls
+    value = float(number)
+    assert values == {"options": {"a": value}, "hours": [value], "days": value}
+
+
+@pytest.mark.parametrize(
+    ("name", "written"),
+    [
+        ("llama3", r'"a \ud83c\udf27 b"'),
+        ("llama4", r"'a \U0001f327 b'"),
+        ("llama4", "'''a 🌧 b'''"),
+        ("llama4", '"""a 🌧 b"""'),
+    ],
+)
+def test_llama_streams_strings_however_they_are_spelled(name, written):
+    family = FAMILIES[name]
+    output = family.write_calls([("weather", {"city": 7, "days": 1})]).replace("7", written)
+    ((_, values),) = as_in_vllm(Dictation(family, output), True).calls
+    assert values == {"city": "a 🌧 b", "days": 1}
+
+
 @pytest.mark.parametrize("name", ["deepseek_r1", "deepseek_v31"])
 def test_deepseek_with_arguments_on_several_lines(stream, name):
     family = FAMILIES[name]

@@ -8,7 +8,6 @@ from pydantic import ValidationError
 
 from tests.support.models import ADAPTER, CONTEXT
 from tests.support.streams import take_tokens
-from tokenq_schemas import limits
 from tokenq_schemas.errors import JobFailed
 from tokenq_schemas.requests import parse_request
 
@@ -35,11 +34,6 @@ def good_job(real_client, real_stack):
 
 def schema(value):
     return {"structured_outputs": {"json": value}}
-
-
-def strings(count, **keywords):
-    properties = {f"p{i}": {"type": "string", "maxLength": i} for i in range(count)}
-    return schema({"type": "object", "properties": properties, **keywords})
 
 
 def chat(**fields):
@@ -76,14 +70,10 @@ ON_THE_WORKER = [
     ("prompt: .* vocabulary of 49152", {"prompt": [[1], [49152]]}),
     ("bad_words: .* limit is 1024", {"bad_words": ["1" * 600, "2" * 600]}),
     ("bad_words: ", {"bad_words": [" "]}),
-    ("structured_outputs: .*nope", schema({"type": "nope", "title": MARKER})),
+    ("structured_outputs: .*#/type", schema({"type": "nope", "title": MARKER})),
     ("structured_outputs: ", {"structured_outputs": {"regex": f"({MARKER}"}}),
-    ("structured_outputs: ", {"structured_outputs": {"regex": "a\0"}}),
-    ("structured_outputs: .*patterns", {"structured_outputs": {"regex": "." * 20_000}}),
-    ("structured_outputs: .*ref", schema({"$ref": "other.json"})),
-    ("structured_outputs: .*properties", strings(limits.MAX_PROPERTIES + 1)),
-    ("structured_outputs: .*minProperties", strings(40, minProperties=20)),
-    ("structured_outputs: .*lengths", strings(limits.MAX_LENGTH_BOUNDS + 1)),
+    ("structured_outputs: .*look-around", {"structured_outputs": {"regex": "(?=a)a"}}),
+    ("structured_outputs: .*other.json", schema({"$ref": "other.json"})),
     (
         "response_format: ",
         {

@@ -15,6 +15,7 @@ from tokenq_worker.engine.ranking import beam_search, best_of
 from tokenq_worker.engine.reaper import Reaper
 from tokenq_worker.engine.sampling import sample
 from tokenq_worker.engine.streams import merged, off_loop
+from tokenq_worker.engine.warming import warm_up
 from tokenq_worker.protocol import EngineDead, Sent, Step
 
 _WRONG_KIND = {
@@ -31,15 +32,7 @@ class VllmEngine:
         self._closed = False
 
     async def warm_up(self) -> None:
-        """Run a job of plain text, which needs no special token, so that the first is not slow."""
-        await self._backend.connect()
-        request = (
-            EmbeddingRequest(input="Hello")
-            if self.info.kind == "embed"
-            else GenerationRequest(prompt="Hello", max_tokens=2, ignore_eos=True)
-        )
-        async for _ in self.generate("warm-up", request, {}):
-            pass
+        await warm_up(self._backend, self)
 
     async def generate(
         self, job_id: str, request: Request, sent: Mapping[int, Sent]
@@ -53,10 +46,17 @@ class VllmEngine:
                 )
             else:
                 plans = await make_plans(self._backend, job_id, request)
+            if isinstance(request, GenerationRequest):
+                sequences = [plan.core.sampling_params for plan in plans]
+                await self._backend.constraints.prepare(job_id, request, sequences)
             streams = [stream for plan in plans for stream in self._streams(request, plan, sent)]
             async with aclosing(merged(streams)) as steps:
-                async for step in steps:
-                    yield step
+                async for news in steps:
+                    if isinstance(news, Step):
+                        yield news
+                    else:
+                        for step in news:
+                            yield step
         except Exception as error:
             if isinstance(error, EngineDeadError) or not self.alive():
                 raise EngineDead("vLLM's engine core is gone") from None
@@ -64,14 +64,16 @@ class VllmEngine:
 
     def _streams(
         self, request: Request, plan: Plan, sent: Mapping[int, Sent]
-    ) -> list[AsyncGenerator[Step, None]]:
+    ) -> list[AsyncGenerator[Step | list[Step], None]]:
         if isinstance(request, EmbeddingRequest):
             return [] if _is_finished(sent.get(plan.index)) else [self._embed(plan)]
+        earlier = [sent.get(plan.index * request.n + draw) for draw in range(request.n)]
+        if all(map(_is_finished, earlier)):
+            return []
         if request.use_beam_search:
             return [beam_search(self._backend, request, plan)]
         if (request.best_of or 0) > request.n:
             return [best_of(self._backend, request, plan)]
-        earlier = [sent.get(plan.index * request.n + draw) for draw in range(request.n)]
         return [
             sample(self._backend, request, plan, draw, part)
             for draw, part in enumerate(earlier)
@@ -88,7 +90,10 @@ class VllmEngine:
         yield Step(plan.index, "", [], "stop", prompt=prompt, extras=extras)
 
     def steps(self) -> int:
-        return self._backend.progress.steps
+        return self._backend.progress.steps.total()
+
+    def busy_ranks(self) -> Mapping[int, int]:
+        return {rank: self._backend.progress.steps[rank] for rank in self._backend.busy_ranks()}
 
     def free_cache_tokens(self) -> int:
         used = sum(self._backend.progress.cache_usage.values()) / self._backend.ranks

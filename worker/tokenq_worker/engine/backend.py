@@ -4,8 +4,10 @@ import asyncio
 import itertools
 import time
 from argparse import Namespace
+from collections import Counter
 from collections.abc import AsyncGenerator
 from copy import copy
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,6 +20,9 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.metrics.loggers import StatLoggerBase
 from vllm.v1.metrics.stats import SchedulerStats
 
+from tokenq_worker.engine.constraints import Constraints
+from tokenq_worker.engine.core.model_runner import Extension
+from tokenq_worker.engine.core.scheduler import extended
 from tokenq_worker.engine.logprobs import TokenTexts
 from tokenq_worker.protocol import BadEngineFlags, EngineInfo
 
@@ -26,7 +31,8 @@ class Progress(StatLoggerBase):  # type: ignore[misc]
     """Hears of every step of the scheduler, also of those that only prefill."""
 
     def __init__(self) -> None:
-        self.steps = 0
+        self.steps: Counter[int] = Counter()
+        """Of each data-parallel rank."""
         self.step_seconds = 1.0
         """A moving average."""
         self.cache_usage: dict[int, float] = {}
@@ -36,7 +42,7 @@ class Progress(StatLoggerBase):  # type: ignore[misc]
     def record(
         self, stats: SchedulerStats | None, *_: object, engine_idx: int = 0, **__: object
     ) -> None:
-        self.steps += 1
+        self.steps[engine_idx] += 1
         if stats is None:
             return
         self.cache_usage[engine_idx] = stats.kv_cache_usage
@@ -56,6 +62,11 @@ class Backend:
         config = AsyncEngineArgs.from_cli_args(args).create_engine_config(usage)
         if config.model_config.is_encoder_decoder:
             raise BadEngineFlags(f"{args.model} is an encoder-decoder model; those are not served")
+        if config.model_config.runner_type == "generate":
+            scheduler = config.scheduler_config
+            scheduler.scheduler_cls = partial(extended, scheduler.get_scheduler_cls())
+            config.parallel_config.worker_extension_cls = f"{Extension.__module__}.Extension"
+        self.constraints = Constraints(not config.structured_outputs_config.disable_any_whitespace)
         self.progress = progress = Progress()
         self.llm = AsyncLLM.from_vllm_config(
             config, usage_context=usage, stat_loggers=[lambda *_: progress], disable_log_stats=True
@@ -102,7 +113,15 @@ class Backend:
                 f"the model can only {', '.join(self.tasks)}, not generate or embed"
             )
         await self.models.init_static_loras()
+        if self.info.kind == "generate":
+            await self.llm.collective_rpc(Extension.tokenq_start.__name__)
         envs.enable_envs_cache()  # or vLLM reads the environment for every token
+
+    def busy_ranks(self) -> set[int]:
+        """Those with sequences, where vLLM spreads them over several."""
+        client = self.llm.engine_core
+        engines = set(getattr(client, "reqs_in_flight", {}).values())
+        return {int.from_bytes(engine, "little") for engine in engines}
 
     async def run(self, request: EngineCoreRequest) -> AsyncGenerator[Any, None]:
         """The outputs of one sequence.

@@ -72,6 +72,15 @@ class Choice:
                 step.logprobs = self._entries.make(step.token_ids, output.logprobs or ())
         return step
 
+    def beam(self, output: CompletionOutput) -> Step:
+        """A whole beam. Its end-of-sequence token counts in its score, but is not among its ids."""
+        finish, output.finish_reason = output.finish_reason, "length"  # so that no id is skipped
+        step = self.advance(output)
+        step.finish_reason = finish
+        if self._scored:
+            step.cumulative_logprob = finite(output.cumulative_logprob)
+        return step
+
     def _opening(self, echoed: list[Fields] | None, scores: list[Fields] | None) -> list[Step]:
         echo = self._plan.rendered.echo
         if echo is None and scores is None:
@@ -102,7 +111,8 @@ class Choice:
         for at in range(len(tokens) or 1):
             last = at >= len(tokens) - 1
             piece = self._detokenize(tokens[at : at + 1], finish if last else None, cause)
-            self._parser.feed(piece.text, piece.token_ids, piece.finish_reason is not None)
+            decoded = len(self._detokenizer.output_text)
+            self._parser.feed(piece.text, piece.token_ids, piece.finish_reason is not None, decoded)
             step.token_ids += piece.token_ids
             if piece.finish_reason:
                 step.finish_reason, step.stop_reason = piece.finish_reason, piece.stop_reason

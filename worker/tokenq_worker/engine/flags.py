@@ -16,6 +16,7 @@ from tokenq_worker.protocol import BadEngineFlags
 _REFUSED = {
     "enable_log_requests": "it would log prompts",
     "skip_tokenizer_init": "jobs need the tokenizer",
+    "worker_extension_cls": "tokenq has its own, and would never call yours",
     "headless": "a worker runs its own engine",
 }
 
@@ -35,8 +36,6 @@ def parse_flags(model: str, flags: Sequence[str]) -> Namespace:
         if getattr(args, name):
             _refuse(f"--{name.replace('_', '-')} is not supported: {reason}")
     validate_parsed_serve_args(args)
-    if args.structured_outputs_config.backend == "auto":
-        args.structured_outputs_config.backend = "xgrammar"
     if adapters := [adapter.path for adapter in args.lora_modules or ()]:
         check_spare_slot(args.max_loras, len(adapters))
         args.lora_target_modules = args.lora_target_modules or target_modules(adapters)

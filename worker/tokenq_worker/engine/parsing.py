@@ -1,5 +1,6 @@
 """Splits a chat's output into content, reasoning and tool calls, with vLLM's parsers."""
 
+import re
 from collections import deque
 from collections.abc import Callable
 from functools import cache
@@ -26,6 +27,48 @@ log = structlog.get_logger()
 # cache holds, so making one would stop the event loop for 45 ms in place of 5.
 regex.compile.__globals__["_MAXCACHE"] = 4096
 
+_UNFINISHED = re.compile(r"""([\d.+\-'\\]|\d[eE]|"{2}|\\u\w{0,4})\Z""")
+"""The end of a text that may be part of a number, an escape or a triple quote."""
+
+
+class _Streaming:
+    """One of vLLM's parsers, given an output piece by piece until it fails."""
+
+    def __init__(self, parser: Parser, chat: ChatCompletionRequest, prompt: list[int]) -> None:
+        self._parser, self._chat, self._prompt = parser, chat, prompt
+        # These write out the values that they have read so far, so "1." would go out as "1.0".
+        self._rewrites = bool(re.search("Llama3Json|Pythonic", type(parser.tool_parser).__name__))
+        self._in_call = self._failed = False
+        self._text = ""
+        self._tokens: list[int] = []
+
+    def parse(self, text: str, tokens: list[int]) -> Parsed:
+        if self._failed:
+            return Parsed()
+        text, tokens = self._text + text, self._tokens + tokens
+        if self._rewrites and self._in_call and _UNFINISHED.search(text[-6:]):
+            self._text, self._tokens = text, tokens
+            return Parsed()
+        self._text, self._tokens = "", []
+        try:
+            # Told of the end, a parser makes up the rest of arguments that were cut off.
+            message = self._parser.parse_delta(
+                text, tokens, self._chat, prompt_token_ids=self._prompt, finished=False
+            )
+        except Exception as error:
+            log.warning("streaming parser failed", error=type(error).__name__)
+            self._failed = True
+            return Parsed()
+        self._in_call = message is None or bool(message.tool_calls)
+        if message is None:
+            return Parsed()
+        calls = [
+            Call(call.index, call.id or "", call.function.name or "", call.function.arguments or "")
+            for call in message.tool_calls or ()
+            if call.function
+        ]
+        return Parsed(message.reasoning or "", message.content or "", calls)
+
 
 class MessageParser:
     """For one choice."""
@@ -39,12 +82,13 @@ class MessageParser:
     ) -> None:
         """`new` makes one of vLLM's parsers, which looks for reasoning or does not."""
         self._chat, self._prompt = chat, prompt
-        self._streaming: Parser | None = new(True)
+        parser = new(True)
+        self._streaming = _Streaming(parser, chat, prompt)
         self._whole = cache(new)  # some take long to make
         self._tools = {tool.function.name for tool in chat.tools or ()}
         if chat.tool_choice == "none":
             self._tools.clear()
-        unmarked = isinstance(self._streaming.tool_parser, Llama3JsonToolParser)
+        unmarked = isinstance(parser.tool_parser, Llama3JsonToolParser)
         self._draft = Draft(
             self._parse,
             self._tools,
@@ -72,7 +116,8 @@ class MessageParser:
             tokens, end = self._waiting.popleft()
             written, self._parsed = self._text[self._parsed : end], max(self._parsed, end)
             self._tokens += tokens
-            self._pieces.append(self._draft.add(written, self._parse_piece(written, tokens)))
+            piece = Parsed() if self._draft.plain else self._streaming.parse(written, tokens)
+            self._pieces.append(self._draft.add(written, piece))
         if finished:
             self._pieces.append(self._draft.finish())
 
@@ -95,27 +140,6 @@ class MessageParser:
         named = not isinstance(self._chat.tool_choice, str | None)
         if step.finish_reason == "stop" and self._called and not named:
             step.finish_reason = "tool_calls"
-
-    def _parse_piece(self, text: str, tokens: list[int]) -> Parsed:
-        if self._streaming is None or self._draft.plain:
-            return Parsed()
-        try:
-            # Told of the end, a parser makes up the rest of arguments that were cut off.
-            message = self._streaming.parse_delta(
-                text, tokens, self._chat, prompt_token_ids=self._prompt, finished=False
-            )
-        except Exception as error:
-            log.warning("streaming parser failed", error=type(error).__name__)
-            self._streaming = None
-            return Parsed()
-        if message is None:
-            return Parsed()
-        calls = [
-            Call(call.index, call.id or "", call.function.name or "", call.function.arguments or "")
-            for call in message.tool_calls or ()
-            if call.function
-        ]
-        return Parsed(message.reasoning or "", message.content or "", calls)
 
     def _parse(self, output: str, with_reasoning: bool) -> Parsed:
         parser = self._whole(with_reasoning)

@@ -1,7 +1,6 @@
 """Works out what to ask of the engine for a job. Nothing here touches the engine core."""
 
-import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from copy import copy, deepcopy
 from dataclasses import dataclass
 from hashlib import sha256
@@ -10,16 +9,15 @@ from typing import Any
 from vllm import PoolingParams, SamplingParams
 from vllm.entrypoints.openai.completion.protocol import CompletionRequest
 from vllm.entrypoints.serve.utils.api_utils import get_max_tokens
-from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
+from vllm.sampling_params import RequestOutputKind
 from vllm.v1.engine import EngineCoreRequest
 
 from tokenq_schemas.errors import InvalidRequest
 from tokenq_schemas.requests import PRIORITIES, EmbeddingRequest, GenerationRequest, Request
 from tokenq_worker.engine import refusals
 from tokenq_worker.engine.backend import Backend
-from tokenq_worker.engine.grammars import check_grammar
 from tokenq_worker.engine.parsing import MessageParser, parser_factory
-from tokenq_worker.engine.rendering import Rendered, render_chat, render_prompts
+from tokenq_worker.engine.rendering import Rendered, chat_characters, render_chat, render_prompts
 from tokenq_worker.protocol import PromptInfo
 
 _AS_IN_VLLM = {
@@ -62,20 +60,15 @@ async def make_plans(backend: Backend, job_id: str, request: Request) -> list[Pl
 def is_heavy(request: Request) -> bool:
     """Whether planning may take long enough for other jobs' streams to notice."""
     prompts = request.prompts
-    if len(prompts) > 8 or any(type(prompt) is list and len(prompt) > 8192 for prompt in prompts):
+    if len(prompts) > 8 or any(len(prompt) > 8192 for prompt in prompts):
         return True
     return isinstance(request, GenerationRequest) and bool(
-        (request.structured_outputs and not _is_short_choice(request.structured_outputs))
-        or request.response_format
-        or request.tools
+        request.tools
         or request.bad_words
         or request.chat_template_kwargs
         or _parts(request) > 64
+        or chat_characters(request) > 8192
     )
-
-
-def _is_short_choice(constraint: Mapping[str, Any]) -> bool:
-    return 0 < sum(map(len, constraint.get("choice", ()))) <= 256
 
 
 def _parts(request: GenerationRequest) -> int:
@@ -109,14 +102,14 @@ async def _plan_generation(backend: Backend, job_id: str, request: GenerationReq
         params = _sampling_params(backend, request, asked)
     stop, params.stop = [*params.stop, *_stop_strings(request)], []
 
-    if params.structured_outputs:
-        field = refusals.grammar_field(request)
-        _prepare_grammar(field, params.structured_outputs)
-    # Checking a grammar is costly, so vLLM sees only the first prompt. The others differ in length.
+    # vLLM checks the first prompt, as the others differ only in length, and not the constraint.
+    constraint, params.structured_outputs = params.structured_outputs, None
     with refusals.blaming(field):
         first = _core_request(backend, job_id, request, prompts[0], params)
+    first.sampling_params.structured_outputs = constraint
+    first.reasoning_ended = True  # a grammar applies at once, unless a chat's parser says otherwise
     refusals.check_sampling(backend, first.sampling_params)
-    new_parser = parser_factory(backend, asked, first) if request.messages else None
+    new_parser = parser_factory(backend, asked, first, request.stream) if request.messages else None
     plans = []
     for index, prompt in enumerate(prompts):
         tokens = prompt.input["prompt_token_ids"]
@@ -164,13 +157,6 @@ def _sampling_params(backend: Backend, request: GenerationRequest, asked: Any) -
         steps = int(_CHECKPOINT_SECONDS / max(backend.progress.step_seconds, 1e-3))
         params.stream_interval = max(1, min(steps, _MAX_STREAM_INTERVAL))
     return params
-
-
-def _prepare_grammar(field: str, grammar: StructuredOutputsParams) -> None:
-    if isinstance(grammar.json, dict):  # on its way to the engine, a dict holds no large integers
-        grammar.json = json.dumps(grammar.json)
-    written = grammar.json or grammar.structural_tag
-    check_grammar(field, json.loads(written) if written else {"pattern": grammar.regex})
 
 
 def echoed_alternatives(request: GenerationRequest) -> int | None:

@@ -1,4 +1,7 @@
-"""Choices that arrive whole at the end, because they are the best of several candidates."""
+"""Choices that arrive whole at the end, because they are the best of several candidates.
+
+Those of one prompt come as one list, so that a job which moves has all of them or none.
+"""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -19,27 +22,26 @@ from tokenq_worker.engine.sampling import sample
 from tokenq_worker.engine.streams import merged, off_loop
 from tokenq_worker.protocol import Step
 
+_SECONDS_BETWEEN_COUNTS = 0.1
+
 
 async def best_of(
     backend: Backend, request: GenerationRequest, plan: Plan
-) -> AsyncGenerator[Step, None]:
+) -> AsyncGenerator[Step | list[Step], None]:
     first = plan.index * request.n
     candidates: list[list[Step]] = [[] for _ in range(request.best_of or 0)]
-    begun = False
     draws = [sample(backend, request, plan, draw) for draw in range(len(candidates))]
     async with aclosing(merged(draws)) as steps:
         async for step in steps:
             candidates[step.index - first].append(step)
-            if not begun:
-                begun = True
-                yield Step(first, "", [])
+            yield Step(first, "", [], prompt=step.prompt, discarded_tokens=len(step.token_ids))
 
     candidates.sort(key=lambda steps: -(steps[-1].cumulative_logprob or 0) / (_length(steps) or 1))
-    candidates[0][-1].discarded_tokens = sum(map(_length, candidates[request.n :]))
-    for index, winner in enumerate(candidates[: request.n], first):
+    winners = candidates[: request.n]
+    for index, winner in enumerate(winners, first):
         for step in winner:
-            step.index = index
-            yield step
+            step.index, step.discarded_tokens = index, -len(step.token_ids)
+    yield [step for winner in winners for step in winner]
 
 
 def _length(steps: list[Step]) -> int:
@@ -48,28 +50,34 @@ def _length(steps: list[Step]) -> int:
 
 async def beam_search(
     backend: Backend, request: GenerationRequest, plan: Plan
-) -> AsyncGenerator[Step, None]:
+) -> AsyncGenerator[Step | list[Step], None]:
     first = plan.index * request.n
     search = _BeamSearch(backend, plan)
     task = asyncio.create_task(search.run(request))
     try:
-        await asyncio.wait([task, search.cached_tokens], return_when=asyncio.FIRST_COMPLETED)
-        if not task.done():
-            yield Step(first, "", [])
+        counted = 0
+        while not task.done():
+            await asyncio.wait([task], timeout=_SECONDS_BETWEEN_COUNTS)
+            if news := search.tokens - counted:
+                prompt = None if counted else plan.prompt_info(search.cached_tokens)
+                counted += news
+                yield Step(first, "", [], prompt=prompt, discarded_tokens=news)
         with refusals.blaming("use_beam_search"):
             result = await task
     finally:
         task.cancel()
         await asyncio.gather(task, return_exceptions=True)
 
+    found: list[Step] = []
     for index, beam in enumerate(result.outputs, first):
         if beam.finish_reason not in ("stop", "length"):
             raise RuntimeError(f"vLLM ended the search with finish reason {beam.finish_reason}")
         choice = Choice(backend, request, plan, index)
-        steps = [*choice.opening(result), await off_loop(partial(choice.advance, beam))]
-        steps[0].prompt = plan.prompt_info(search.cached_tokens.result())
-        for step in steps:
-            yield step
+        steps = [*choice.opening(result), await off_loop(partial(choice.beam, beam))]
+        steps[0].prompt = plan.prompt_info(search.cached_tokens)
+        found += steps
+    found[0].discarded_tokens = -counted  # in the end only the beams count, as on `vllm serve`
+    yield found
 
 
 class _BeamSearch(BeamSearchOnlineMixin):  # type: ignore[misc]
@@ -79,8 +87,9 @@ class _BeamSearch(BeamSearchOnlineMixin):  # type: ignore[misc]
         self._backend, self._plan = backend, plan
         self.renderer = backend.llm.renderer
         self.input_processor = backend.llm.input_processor
-        self.cached_tokens: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
-        """Known once the engine has begun."""
+        self.tokens = 0
+        """Generated so far, for all beams."""
+        self.cached_tokens: int | None = None
 
     @property
     def engine_client(self) -> "_BeamSearch":
@@ -110,6 +119,7 @@ class _BeamSearch(BeamSearchOnlineMixin):  # type: ignore[misc]
         core.priority, core.cache_salt = job.priority, job.cache_salt
         async with aclosing(self._backend.run(core)) as outputs:
             async for output in outputs:
-                if not self.cached_tokens.done():
-                    self.cached_tokens.set_result(output.num_cached_tokens)
+                if not self.tokens:
+                    self.cached_tokens = output.num_cached_tokens
+                self.tokens += 1
                 yield output

@@ -1,6 +1,5 @@
 """Refuses what vLLM would clamp in silence, or accept and then die of."""
 
-import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -16,7 +15,6 @@ from tokenq_worker.engine.lora import adapts_head
 
 _MAX_STOP_IDS = 128
 """With `min_tokens`, end-of-sequence ids included. vLLM's GPU sampler holds no more."""
-_SOURCE_PLACE = re.compile(r"\[[\d:]+\] \S+\.cc:\d+: ")
 
 
 @contextmanager
@@ -29,20 +27,13 @@ def blaming(field: str) -> Iterator[None]:
     except (VLLMClientError, ValueError) as error:
         named = getattr(error, "parameter", None)
         field = named if named in GenerationRequest.model_fields else field
-        message = _SOURCE_PLACE.sub("", one_line(Exception(*error.args[:1])))
-        raise InvalidRequest(f"{field}: {message}") from None
+        raise InvalidRequest(f"{field}: {one_line(Exception(*error.args[:1]))}") from None
 
 
 def prompt_field(request: Request) -> str:
     if isinstance(request, GenerationRequest):
         return "messages" if request.messages else "prompt"
     return "input"
-
-
-def grammar_field(request: GenerationRequest) -> str:
-    if request.structured_outputs:
-        return "structured_outputs"
-    return "response_format" if request.response_format else "tools"
 
 
 def check_characters(backend: Backend, request: Request, characters: int) -> None:
@@ -60,13 +51,16 @@ def check_prompt(backend: Backend, request: Request, tokens: Sequence[int]) -> N
     field, context = prompt_field(request), backend.info.context
     if not tokens:
         raise InvalidRequest(f"{field}: has no tokens")
-    wanted, reason = output_room(request)
-    if len(tokens) + wanted > context:
-        raise InvalidRequest(
-            f"{field}: {len(tokens)} tokens{reason} do not fit the model's context of {context} "
-            "tokens; ask for less, or set truncate_prompt_tokens"
-        )
+    if len(tokens) + output_room(request)[0] > context:
+        raise too_long(backend, request, str(len(tokens)))
     check_token_ids(backend, field, tokens)
+
+
+def too_long(backend: Backend, request: Request, count: str) -> InvalidRequest:
+    return InvalidRequest(
+        f"{prompt_field(request)}: {count} tokens{output_room(request)[1]} do not fit the model's"
+        f" context of {backend.info.context} tokens; ask for less, or set truncate_prompt_tokens"
+    )
 
 
 def output_room(request: Request) -> tuple[int, str]:
@@ -79,10 +73,14 @@ def output_room(request: Request) -> tuple[int, str]:
     return 1, " plus 1 of output"
 
 
-def check_token_ids(backend: Backend, field: str, tokens: Collection[int] | None) -> None:
+def in_vocabulary(backend: Backend, tokens: Collection[int]) -> bool:
     """vLLM lets through ids that only the tokenizer knows, and the model dies of them."""
-    size = backend.model_config.get_vocab_size()
-    if tokens and not 0 <= min(tokens) <= max(tokens) < size:
+    return not tokens or 0 <= min(tokens) <= max(tokens) < backend.model_config.get_vocab_size()
+
+
+def check_token_ids(backend: Backend, field: str, tokens: Collection[int]) -> None:
+    if not in_vocabulary(backend, tokens):
+        size = backend.model_config.get_vocab_size()
         raise InvalidRequest(f"{field}: has a token id outside the model's vocabulary of {size}")
 
 
@@ -93,6 +91,8 @@ def check_sampling(backend: Backend, params: SamplingParams) -> None:
             "prompt_logprobs, or echo with logprobs: needs a worker with no LoRA on the output "
             "head; start it with --lora-target-modules that leave out lm_head"
         )
+    if params.structured_outputs and backend.model_config.is_diffusion:
+        raise InvalidRequest("a diffusion model cannot follow a grammar")
     bad_words = params.bad_words_token_ids or []
     bad_tokens = [token for word in bad_words for token in word]
     check_token_ids(backend, "bad_words", bad_tokens)

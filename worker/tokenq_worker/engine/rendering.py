@@ -1,5 +1,6 @@
 """From a request to token ids, with vLLM's renderer."""
 
+from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,9 +12,12 @@ from vllm.renderers import TokenizeParams
 
 from tokenq_schemas.chat import Message
 from tokenq_schemas.errors import InvalidRequest
-from tokenq_schemas.requests import GenerationRequest, Request
+from tokenq_schemas.requests import GenerationRequest, Prompt, Request
 from tokenq_worker.engine import refusals
 from tokenq_worker.engine.backend import Backend
+from tokenq_worker.engine.tokenizing import tokenizing
+
+_GROUP_CHARS = 32_768
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,22 +37,33 @@ class Chat(ChatCompletionRequest):  # type: ignore[misc]
 
 
 async def render_prompts(backend: Backend, request: Request) -> list[Rendered]:
-    prompts: list[dict[str, Any]] = []
-    for prompt in request.prompts:
-        if isinstance(prompt, str):
-            refusals.check_characters(backend, request, len(prompt))
-            prompts.append({"prompt": prompt})
-        else:
-            refusals.check_token_ids(backend, refusals.prompt_field(request), prompt)
-            prompts.append({"prompt_token_ids": prompt})
     echo = isinstance(request, GenerationRequest) and request.echo
-    inputs = await backend.llm.renderer.render_cmpl_async(
-        prompts,
-        replace(_tokenizing(backend, request, special=True), needs_detokenization=echo),
-    )
-    for item in inputs:
-        refusals.check_prompt(backend, request, item["prompt_token_ids"])
+    params = replace(tokenizing(backend, request, special=True), needs_detokenization=echo)
+    inputs = []
+    for group in _in_groups(request.prompts):
+        prompts = [_as_input(backend, request, prompt) for prompt in group]
+        for item in await backend.llm.renderer.render_cmpl_async(prompts, params):
+            refusals.check_prompt(backend, request, item["prompt_token_ids"])
+            inputs.append(item)
     return [Rendered(item, item.get("prompt", "") if echo else None) for item in inputs]
+
+
+def _in_groups(prompts: list[Prompt]) -> Iterator[list[Prompt]]:
+    """vLLM tokenizes for all jobs on one thread. Between groups, the others have their turn."""
+    start = size = 0
+    for end, prompt in enumerate(prompts, 1):
+        size += len(prompt)
+        if size >= _GROUP_CHARS or end == len(prompts):
+            yield prompts[start:end]
+            start, size = end, 0
+
+
+def _as_input(backend: Backend, request: Request, prompt: Prompt) -> dict[str, Any]:
+    if isinstance(prompt, str):
+        refusals.check_characters(backend, request, len(prompt))
+        return {"prompt": prompt}
+    refusals.check_token_ids(backend, refusals.prompt_field(request), prompt)
+    return {"prompt_token_ids": prompt}
 
 
 async def render_chat(
@@ -56,9 +71,9 @@ async def render_chat(
 ) -> tuple[Chat, Rendered]:
     """Parsers may add a grammar to the returned request, so take its sampling parameters after."""
     messages = request.messages or []
-    refusals.check_characters(backend, request, sum(len(text_of(item)) for item in messages))
+    refusals.check_characters(backend, request, chat_characters(request))
     chat = Chat(messages=deepcopy(messages), **fields)
-    chat._tokenizing = _tokenizing(backend, request, special=False)
+    chat._tokenizing = tokenizing(backend, request, special=False)
     rendered = await backend.renderer.render_chat(chat)
     if isinstance(rendered, ErrorResponse):
         raise InvalidRequest(f"tool_choice: {rendered.error.message} on the worker")
@@ -76,18 +91,5 @@ def text_of(message: Message) -> str:
     return content if isinstance(content, str) else "\n".join(part["text"] for part in content)
 
 
-def _tokenizing(backend: Backend, request: Request, special: bool) -> TokenizeParams:
-    context = backend.info.context
-    keep = request.truncate_prompt_tokens
-    if keep == -1:
-        keep = max(1, context - refusals.output_room(request)[0])
-    return TokenizeParams(
-        # Given a bound, vLLM stops counting there, and a refusal could not give the length.
-        max_total_tokens=context if keep else None,
-        truncate_prompt_tokens=keep and min(keep, context),
-        truncation_side=request.truncation_side,
-        add_special_tokens=special
-        if request.add_special_tokens is None
-        else request.add_special_tokens,
-        do_lower_case=(backend.model_config.encoder_config or {}).get("do_lower_case", False),
-    )
+def chat_characters(request: GenerationRequest) -> int:
+    return sum(len(text_of(message)) for message in request.messages or ())

@@ -1,0 +1,65 @@
+"""Holds schemas and finished answers to the JSON Schema specification."""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+import jsonschema_rs
+
+from tokenq_schemas.errors import InvalidRequest
+
+_OPTIONS: dict[str, Any] = {"offline": True, "validate_formats": True, "mask": "it"}
+_MOST_CHARS = 300
+
+
+def pointer(path: Iterable[str | int]) -> str:
+    return "#" + "".join(f"/{part}" for part in path)
+
+
+def check_schema(field: str, schema: str) -> None:
+    try:
+        _validator(schema)
+    except jsonschema_rs.ValidationError as error:
+        raise InvalidRequest(
+            f"{field}: the schema is not valid at {pointer(error.instance_path)}:"
+            f" {error.message[:_MOST_CHARS]}"
+        ) from None
+
+
+def check_answer(field: str, schema: str, answer: str) -> None:
+    try:
+        value = json.loads(answer)
+    except ValueError:
+        raise InvalidRequest(f"{field}: the answer ended before it was valid JSON") from None
+    if error := next(_validator(schema).iter_errors(value), None):
+        error = _most_specific(error)
+        raise InvalidRequest(
+            f"{field}: the answer breaks the schema at {pointer(error.schema_path)}, which the"
+            f" model cannot be held to while it writes: {error.message[:_MOST_CHARS]}"
+        )
+
+
+@lru_cache(maxsize=32)
+def _validator(schema: str) -> jsonschema_rs.Validator:
+    parsed = json.loads(schema)
+    try:
+        return jsonschema_rs.validator_for(parsed, **_OPTIONS)
+    except jsonschema_rs.ValidationError:
+        # Generators write the forms of older drafts without saying so.
+        for draft in (jsonschema_rs.Draft7Validator, jsonschema_rs.Draft4Validator):
+            with suppress(jsonschema_rs.ValidationError):
+                return draft(parsed, **_OPTIONS)
+        raise
+
+
+def _most_specific(error: jsonschema_rs.ValidationError) -> jsonschema_rs.ValidationError:
+    """Inside `anyOf` and `oneOf`, the complaint of the branch that the answer was meant for."""
+    branches = getattr(error.kind, "context", None) or ()
+    causes = [
+        branch[0]
+        for branch in branches
+        if branch and not any(cause.kind.name in ("type", "const") for cause in branch)
+    ]
+    return _most_specific(causes[0]) if causes and all(branches) else error
