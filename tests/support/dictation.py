@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 
 from tokenq_schemas.folding import fold
-from tokenq_worker.protocol import Step
+from tokenq_worker.engines.protocol import Step
 
 _PROPERTIES = {
     "city": {"type": "string"},
@@ -46,7 +46,7 @@ class Dictation:
         from vllm import SamplingParams
         from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 
-        from tokenq_worker.engine.parsing import parser_factory
+        from tokenq_worker.engines.vllm.parsing import parser_factory
 
         self._family, self._tokenizer, self._kind = family, family.tokenizer, family.parser_class()
         self.tokens = [*family.encode(output), self._tokenizer.eos_token_id][:cut]
