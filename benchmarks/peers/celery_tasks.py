@@ -48,7 +48,7 @@ def load(model, flags):
     from vllm.usage.usage_lib import UsageContext
     from vllm.v1.engine.async_llm import AsyncLLM
 
-    from tokenq_worker.engine.flags import parse_flags
+    from tokenq_worker.engines.vllm.flags import parse_flags
 
     global _engine
     arguments = AsyncEngineArgs.from_cli_args(parse_flags(model, [*flags, "--disable-log-stats"]))

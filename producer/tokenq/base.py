@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
 
 from tokenq.operations import RequestLike
-from tokenq_schemas.address import Address
 from tokenq_schemas.errors import InvalidRequest
 from tokenq_schemas.requests import JobFields
 from tokenq_schemas.settings import Settings
-from tokenq_schemas.submission import RowMaker
+from tokenq_store.redis.address import Address
+from tokenq_store.redis.submission import RowMaker
 
 P = ParamSpec("P")
 C = TypeVar("C")

@@ -19,8 +19,8 @@ from tokenq_schemas.events import Event, State
 from tokenq_schemas.fleet import ModelStatus
 from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest
 from tokenq_schemas.results import JobInfo, Result
-from tokenq_schemas.scripts import Call
-from tokenq_schemas.store import Store
+from tokenq_store.redis.connection import Store
+from tokenq_store.redis.scripts import Call
 
 T = TypeVar("T")
 

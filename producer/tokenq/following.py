@@ -17,12 +17,12 @@ from tokenq_schemas import errors
 from tokenq_schemas.cursors import mark_of, marked, read_cursor
 from tokenq_schemas.events import EVENT, Delta, Done, Event, Reset, State
 from tokenq_schemas.folding import Fields
-from tokenq_schemas.keys import Keys
-from tokenq_schemas.records import RESULT_FIELDS, JobRecord
 from tokenq_schemas.results import Result
-from tokenq_schemas.scripts import Call
 from tokenq_schemas.settings import Settings
-from tokenq_schemas.store import DISK_FULL
+from tokenq_store.redis.connection import DISK_FULL
+from tokenq_store.redis.keys import Keys
+from tokenq_store.redis.records import RESULT_FIELDS, JobRecord
+from tokenq_store.redis.scripts import Call
 
 _PAGE = 256
 

@@ -15,9 +15,9 @@ from redis import RedisError
 from redis.asyncio.connection import AbstractConnection
 
 from tokenq.mailbox import Mailbox
-from tokenq_schemas.address import Address
 from tokenq_schemas.errors import TokenqError
-from tokenq_schemas.store import is_disk_error
+from tokenq_store.redis.address import Address
+from tokenq_store.redis.connection import is_disk_error
 
 _TICK = 5.0
 """Seconds between checks of the connection, and between pokes of readers that hear nothing."""

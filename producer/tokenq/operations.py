@@ -11,11 +11,11 @@ from tokenq_schemas.errors import InvalidRequest, JobNotFound, TokenqError
 from tokenq_schemas.events import State
 from tokenq_schemas.fields import NAME_PATTERN
 from tokenq_schemas.fleet import ModelStatus, describe_clash, read_overview
-from tokenq_schemas.records import INFO_FIELDS, JobRecord, read_records
 from tokenq_schemas.requests import Request, parse_request
 from tokenq_schemas.results import JobInfo
-from tokenq_schemas.scripts import Call
-from tokenq_schemas.submission import REQUEST_COLUMN, Row, RowMaker, refusal_error
+from tokenq_store.redis.records import INFO_FIELDS, JobRecord, read_records
+from tokenq_store.redis.scripts import Call
+from tokenq_store.redis.submission import REQUEST_COLUMN, Row, RowMaker, refusal_error
 
 T = TypeVar("T")
 Operation = Generator[Call, Any, T]

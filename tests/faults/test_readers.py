@@ -15,8 +15,8 @@ from tests.support.streams import check_stream
 from tokenq import following
 from tokenq.mailbox import Mailbox
 from tokenq_schemas.errors import RedisUnavailable
-from tokenq_schemas.scripts import Call
 from tokenq_schemas.settings import Settings
+from tokenq_store.redis.scripts import Call
 
 pytestmark = pytest.mark.slow
 

@@ -20,7 +20,7 @@ from tests.support.scripted_engine import expected_text
 from tests.support.stack import MODEL
 from tests.support.streams import check_stream
 from tokenq_schemas.errors import RedisUnavailable
-from tokenq_schemas.keys import Keys
+from tokenq_store.redis.keys import Keys
 
 pytestmark = pytest.mark.slow
 

@@ -15,15 +15,15 @@ from tests.support.processes import ROOT, Process, free_port
 from tests.support.redis_server import RedisServer, SentinelGroup
 from tests.support.stack import MODEL, Stack
 from tokenq import Client
-from tokenq_schemas.address import Address
 from tokenq_schemas.errors import RedisUnavailable
+from tokenq_store.redis.address import Address
 
 PASSWORD = "p@ss/w:rd;#%+"
 
 
 def check_flower(stack, worker):
     port = free_port()
-    argv = [sys.executable, "-m", "tokenq_worker.flower", "--port", port]
+    argv = [sys.executable, "-m", "tokenq_worker.celery.flower.main", "--port", port]
     flower = stack.own(Process(argv, stack.folder / "flower.log", stack.env(flower_password="pw")))
     flower.wait_for(lambda: "Flower is at" in flower.log, 60)
     url = f"http://127.0.0.1:{port}"

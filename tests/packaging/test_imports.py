@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.processes import ROOT
 
-ENGINE = ROOT / "worker/tokenq_worker/engine"
+ENGINE = ROOT / "worker/tokenq_worker/engines/vllm"
 
 
 def imported_by(path):

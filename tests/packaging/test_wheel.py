@@ -10,7 +10,12 @@ from tests.support.scripted_engine import expected_text
 
 pytestmark = pytest.mark.slow
 
-PACKAGES = ["schemas/tokenq_schemas", "producer/tokenq", "worker/tokenq_worker"]
+PACKAGES = [
+    "schemas/tokenq_schemas",
+    "store/tokenq_store",
+    "producer/tokenq",
+    "worker/tokenq_worker",
+]
 HEAVY = {"celery", "kombu", "flower", "fastapi", "uvicorn", "vllm", "torch", "numpy"}
 
 APP = """
@@ -56,9 +61,9 @@ def test_the_wheel_has_every_file_of_the_packages_and_no_other(wheel):
     assert sources >= {
         "tokenq/py.typed",
         "tokenq_schemas/py.typed",
-        "tokenq_schemas/lua/include/base.lua",
+        "tokenq_store/redis/lua/include/base.lua",
         "tokenq_worker/py.typed",
-        "tokenq_worker/engine/logging.json",
+        "tokenq_worker/engines/vllm/logging.json",
     }
     assert any(name.endswith(".dist-info/licenses/LICENSE") for name in names)
 

@@ -11,7 +11,7 @@ import tokenq
 from tests.support.processes import free_port, wait_until
 from tests.support.stack import Stack
 from tokenq_schemas import limits
-from tokenq_schemas.keys import Keys
+from tokenq_store.redis.keys import Keys
 
 
 @pytest.fixture

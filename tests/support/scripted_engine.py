@@ -24,7 +24,7 @@ from pathlib import Path
 from tokenq_schemas.errors import InvalidRequest
 from tokenq_schemas.output import pack_vector
 from tokenq_schemas.requests import PRIORITIES
-from tokenq_worker.protocol import EngineDead, EngineInfo, PromptInfo, Step
+from tokenq_worker.engines.protocol import EngineDead, EngineInfo, PromptInfo, Step
 
 DEFAULT_TOKENS = 16
 LOGPROB = -0.5

@@ -13,7 +13,7 @@ from pathlib import Path
 import httpx
 
 from tokenq_worker.engine import default_environment, default_flags
-from tokenq_worker.engine.reaper import MARK, Reaper
+from tokenq_worker.engines.vllm.reaper import MARK, Reaper
 
 
 def vllm_command(*arguments):

@@ -1,6 +1,6 @@
 import time
 
-from tokenq_worker.flower_state import JobsState
+from tokenq_worker.celery.flower.state import JobsState
 
 
 def send(state, kind, host, **fields):

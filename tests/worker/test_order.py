@@ -6,8 +6,8 @@ from itertools import groupby
 import pytest
 
 from tokenq_schemas.settings import Settings
-from tokenq_schemas.store import AsyncStore
-from tokenq_worker.claims import Claimer, Room
+from tokenq_store.redis.claims import Claimer, Room
+from tokenq_store.redis.connection import AsyncStore
 
 PLENTY = 10**9
 

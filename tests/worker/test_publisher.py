@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from tokenq_schemas import limits
 from tokenq_schemas.folding import fold
 from tokenq_schemas.requests import parse_request
-from tokenq_worker.claims import Claim
-from tokenq_worker.outbox import Outbox
-from tokenq_worker.protocol import Diverged, PromptInfo, Step
-from tokenq_worker.publisher import Publisher
+from tokenq_store.redis.claims import Claim
+from tokenq_worker.engines.protocol import Diverged, PromptInfo, Step
+from tokenq_worker.jobs.deltas import Publisher
+from tokenq_worker.jobs.event_buffer import Outbox
 
 REQUEST = parse_request({"prompt": "a", "n": 2, "outputs": ["num_output_tokens"]})
 token = st.tuples(st.integers(0, 2), st.text("ab", max_size=2), st.text("xy", max_size=2))

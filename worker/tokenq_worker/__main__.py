@@ -11,7 +11,7 @@ from pydantic_settings import CliSettingsSource, CliSuppress, CliUnknownArgs, Se
 
 from tokenq_schemas.errors import TokenqError, describe
 from tokenq_worker import logs
-from tokenq_worker.engine import machine
+from tokenq_worker.engines.vllm import machine
 from tokenq_worker.flag_text import split_flags
 from tokenq_worker.settings import WorkerSettings
 
@@ -74,9 +74,9 @@ def _run(arguments: _Arguments) -> int:
     logs.configure(arguments)
 
     # Imported late, so that --help and mistakes are answered at once.
-    from tokenq_worker.celery_app import create_app
+    from tokenq_worker.celery.app import create_app
+    from tokenq_worker.celery.service_thread import ServiceThread
     from tokenq_worker.service import Service
-    from tokenq_worker.service_thread import ServiceThread
     from tokenq_worker.sidelines import SIDELINES
 
     thread = ServiceThread(Service(arguments, arguments.model, arguments.engine_flags), SIDELINES)

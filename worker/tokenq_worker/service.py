@@ -12,16 +12,16 @@ from typing import Any
 from tokenq_schemas.errors import TokenqError
 from tokenq_schemas.fleet import Phase
 from tokenq_schemas.requests import parse_request
-from tokenq_schemas.store import AsyncStore
-from tokenq_worker import durability, watchdog
-from tokenq_worker.admission import Admission
+from tokenq_store.redis.connection import AsyncStore
+from tokenq_worker.engines.protocol import Engine, EngineLoader
 from tokenq_worker.formatters.registry import Formatters
-from tokenq_worker.heartbeat import Heartbeat
-from tokenq_worker.intake import Intake
+from tokenq_worker.jobs.runner import Runner, Tally
 from tokenq_worker.logs import log
-from tokenq_worker.protocol import Engine, EngineLoader
-from tokenq_worker.roster import Roster
-from tokenq_worker.runner import Runner, Tally
+from tokenq_worker.monitoring import durability, watchdog
+from tokenq_worker.scheduling.active_jobs import Roster
+from tokenq_worker.scheduling.admission import Admission
+from tokenq_worker.scheduling.intake import Intake
+from tokenq_worker.scheduling.leases import Heartbeat
 from tokenq_worker.settings import WorkerSettings
 
 _YOUNG_OBJECTS = 20_000

@@ -7,9 +7,9 @@ from typing import Literal, Self
 
 from pydantic import AnyHttpUrl, Field, SecretStr, field_validator, model_validator
 
-from tokenq_schemas.address import is_loopback
 from tokenq_schemas.fields import Name
 from tokenq_schemas.settings import Settings
+from tokenq_store.redis.address import is_loopback
 
 _SHORTEST_SECRET = 24  # bytes, as Standard Webhooks asks
 _MAKE_SECRET = 'make one with: echo "whsec_$(openssl rand -base64 32)"'

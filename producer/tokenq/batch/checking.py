@@ -29,7 +29,7 @@ from tokenq_schemas.requests import (
     parse_request,
 )
 from tokenq_schemas.settings import Settings
-from tokenq_schemas.submission import REQUEST_COLUMN, RowMaker, refusal_error
+from tokenq_store.redis.submission import REQUEST_COLUMN, RowMaker, refusal_error
 
 MOST_PROBLEMS = 100
 _MOST_MODELS = 10_000

@@ -7,11 +7,11 @@ from tokenq import operations
 from tokenq.batch.ledger import Ledger, Outcome
 from tokenq.client import Client
 from tokenq.operations import Operation
-from tokenq_schemas.address import Address
 from tokenq_schemas.events import Failure, State
-from tokenq_schemas.records import RESULT_FIELDS, JobRecord
 from tokenq_schemas.results import Result
-from tokenq_schemas.scripts import Call
+from tokenq_store.redis.address import Address
+from tokenq_store.redis.records import RESULT_FIELDS, JobRecord
+from tokenq_store.redis.scripts import Call
 
 PAGE = 256
 """Jobs in one script call, which blocks Redis while it runs."""
@@ -76,7 +76,7 @@ class Jobs:
         """Remove the jobs that have not ended, and record those that have."""
         self.remove_recorded()
         numbers = self._ledger.maybe_in_redis()
-        self._call("withdraw", numbers, which, package=__package__)
+        self._call("withdraw", numbers, which)
         for page in pages(numbers):
             if outcomes := self.collect(page):
                 self.record(outcomes)
@@ -94,11 +94,9 @@ class Jobs:
                     [(r.number, "cancelled", render(ledger.row(r.number), _NOT_RUN)) for r in rows]
                 )
 
-    def _call(
-        self, name: str, numbers: Sequence[int], *first: str, package: str = "tokenq_schemas"
-    ) -> None:
+    def _call(self, name: str, numbers: Sequence[int], *first: str) -> None:
         def calls() -> Operation[None]:
             for page in pages(numbers):
-                yield Call(name, *first, *map(self._ledger.job_id, page), package=package)
+                yield Call(name, *first, *map(self._ledger.job_id, page))
 
         self._client.run(calls())

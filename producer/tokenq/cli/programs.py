@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from tokenq_schemas.errors import TokenqError
 
-PROGRAMS = {"worker": "tokenq_worker", "flower": "tokenq_worker.flower"}
+PROGRAMS = {"worker": "tokenq_worker", "flower": "tokenq_worker.celery.flower.main"}
 
 # Extra: the modules by which to tell that it is there, and the extra to ask for.
 _EXTRAS = {

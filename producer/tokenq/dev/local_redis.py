@@ -7,8 +7,8 @@ from pathlib import Path
 import redis
 
 from tokenq.dev.child import LOOPBACK, Child, claim_port
-from tokenq_schemas.address import Address
 from tokenq_schemas.errors import TokenqError
+from tokenq_store.redis.address import Address
 
 _STANDARD_PORT = 6379
 

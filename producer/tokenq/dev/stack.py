@@ -17,8 +17,8 @@ from tokenq.client import Client
 from tokenq.dev import local_redis
 from tokenq.dev.child import LOOPBACK, Child, claim_port, is_listening
 from tokenq.dev.progress import Progress
-from tokenq_schemas.address import Address
 from tokenq_schemas.errors import TokenqError
+from tokenq_store.redis.address import Address
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

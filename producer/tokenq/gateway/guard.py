@@ -7,7 +7,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tokenq.gateway.errors import ApiError
-from tokenq_schemas.address import is_loopback
+from tokenq_store.redis.address import is_loopback
 
 
 class LocalOnly:

@@ -12,8 +12,8 @@ from fastapi import FastAPI
 from tokenq.gateway.app import create_app
 from tokenq.gateway.openai.requests import DIALECTS
 from tokenq.gateway.settings import GatewaySettings
-from tokenq_schemas.address import is_loopback
 from tokenq_schemas.errors import TokenqError
+from tokenq_store.redis.address import is_loopback
 
 
 class _Server(uvicorn.Server):

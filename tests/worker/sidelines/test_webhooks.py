@@ -11,7 +11,7 @@ from tests.support.stack import MODEL, Stack
 from tokenq import JobFailed
 from tokenq_schemas.errors import describe
 from tokenq_worker.settings import WorkerSettings
-from tokenq_worker.sidelines.webhooks import retry_delay
+from tokenq_worker.webhooks.sender import retry_delay
 
 slow = pytest.mark.slow
 

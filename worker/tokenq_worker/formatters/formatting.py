@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from tokenq_schemas.folding import Fields
 from tokenq_schemas.requests import GenerationRequest
+from tokenq_worker.engines.protocol import PromptInfo
 from tokenq_worker.formatters.schema import (
     Formatter,
     RequestInput,
@@ -15,7 +16,6 @@ from tokenq_worker.formatters.schema import (
     TextGenerationOutput,
     Token,
 )
-from tokenq_worker.protocol import PromptInfo
 
 
 class FormatterError(Exception):

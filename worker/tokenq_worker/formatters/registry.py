@@ -10,9 +10,9 @@ from typing import overload
 
 from tokenq_schemas.errors import InvalidRequest, TokenqError
 from tokenq_schemas.requests import GenerationRequest, Request
+from tokenq_worker.engines.protocol import EngineInfo
 from tokenq_worker.formatters.formatting import Formatting, NewFormatting
 from tokenq_worker.formatters.schema import Formatter
-from tokenq_worker.protocol import EngineInfo
 from tokenq_worker.settings import WorkerSettings
 
 _REGISTERED: dict[str, Formatter] = {}

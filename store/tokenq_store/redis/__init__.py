@@ -1,0 +1,1 @@
+"""What is live: queues, leases, event logs and fresh results."""

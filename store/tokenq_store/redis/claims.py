@@ -1,0 +1,56 @@
+"""Takes jobs from Redis."""
+
+from dataclasses import dataclass
+from secrets import token_hex
+from typing import NamedTuple
+
+from tokenq_schemas.requests import Priority
+from tokenq_store.redis.connection import AsyncStore
+from tokenq_store.redis.scripts import Call
+
+
+class Room(NamedTuple):
+    """What a worker can take now. The `urgent` amounts count on displacing lower priorities."""
+
+    jobs: int
+    slots: int
+    tokens: int
+    urgent_slots: int
+    urgent_tokens: int
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """One attempt at a job. After `fence`, the fields are those that claim.lua returns."""
+
+    fence: str
+    """Only writes that carry it are accepted, and only until the job is ended or handed back."""
+    job_id: str
+    priority: Priority
+    request: str
+    crashes: int
+    sequences: int
+    tokens: int
+    """An estimate of the prompt tokens that the engine must compute."""
+    prefix: str
+    progress: str
+    seq: int
+    earlier_events: str
+    age_us: int
+    format: int
+    model: str
+
+
+class Claimer:
+    def __init__(self, store: AsyncStore, model: str, worker: str) -> None:
+        self._store = store
+        self._identity = model, worker
+        self._anchor = ""  # the latest prefix, whose siblings come next
+
+    async def claim(self, room: Room) -> list[Claim]:
+        fence = token_hex(6)
+        call = Call("claim", *self._identity, fence, self._anchor, *room)
+        claims = [Claim(fence, *fields) for fields in await self._store.run(call, patience=0)]
+        for claim in claims:
+            self._anchor = claim.prefix or self._anchor
+        return claims

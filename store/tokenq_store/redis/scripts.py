@@ -1,0 +1,69 @@
+"""Loads Lua scripts. A line `--include a b` stands for `lua/include/a.lua` and `b.lua`.
+
+Redis refuses any script that may write while its disk is full. One with a line
+`--also without writes` has a second form for then, in which `config.disk_full` is set.
+"""
+
+import re
+from copy import copy
+from dataclasses import dataclass
+from functools import cache
+from hashlib import sha1
+from importlib.resources import files
+
+_INCLUDE = re.compile(r"^--include (.+)$", re.MULTILINE)
+_ALSO_WITHOUT_WRITES = "\n--also without writes\n"
+
+
+@dataclass(frozen=True)
+class Script:
+    source: str
+    sha: str
+    without_writes: "Script | None" = None
+
+
+@cache
+def script(name: str) -> Script:
+    """`lua/<name>.lua`, after `base` and with each include once."""
+    included: set[str] = set()
+
+    def include(match: re.Match[str]) -> str:
+        parts = []
+        for part in match[1].split():
+            if part not in included:
+                included.add(part)
+                parts.append(_INCLUDE.sub(include, _read(f"include/{part}")))
+        return "\n".join(parts)
+
+    flags, body = _read(name).split("\n", 1)
+    body = _INCLUDE.sub(include, "--include base\n" + body)
+    if _ALSO_WITHOUT_WRITES not in body:
+        return _script(flags, body)
+    reading = body.replace(_ALSO_WITHOUT_WRITES, "\nconfig.disk_full = true\n")
+    return _script(flags, body, _script("#!lua flags=no-writes", reading))
+
+
+def _script(flags: str, body: str, without_writes: Script | None = None) -> Script:
+    source = f"{flags}\n{body}"
+    return Script(source, sha1(source.encode(), usedforsecurity=False).hexdigest(), without_writes)
+
+
+def _read(name: str) -> str:
+    return files("tokenq_store.redis").joinpath(f"lua/{name}.lua").read_text(encoding="utf-8")
+
+
+class Call:
+    """One run of a script, for either kind of store to make."""
+
+    __slots__ = ("args", "script")
+
+    def __init__(self, name: str, *args: str | bytes | float) -> None:
+        self.script = script(name)
+        self.args = args
+
+    def without_writes(self) -> "Call | None":
+        if self.script.without_writes is None:
+            return None
+        other = copy(self)
+        other.script = self.script.without_writes
+        return other

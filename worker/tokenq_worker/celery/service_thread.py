@@ -1,0 +1,59 @@
+"""Runs the service on a thread of its own, for Celery's threads to call into."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine, Sequence
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+import uvloop
+
+from tokenq_schemas.errors import TokenqError
+from tokenq_worker.engines.protocol import BadEngineFlags
+from tokenq_worker.logs import log
+from tokenq_worker.service import Service, Sideline
+
+T = TypeVar("T")
+
+
+class ServiceThread:
+    def __init__(self, service: Service, sidelines: Sequence[Sideline]) -> None:
+        self.service = service
+        self.outcome: Future[int] = Future()
+        """The worker's exit code, once the service is over."""
+        self._sidelines = sidelines
+        self._loop = uvloop.new_event_loop()
+        self._past_loading = threading.Event()
+
+    def start(self) -> None:
+        """Returns when the engine is ready, or never will be."""
+        # The loop outlives the service, so that a late call from Celery still gets its answer.
+        threading.Thread(target=self._loop.run_forever, name="tokenq", daemon=True).start()
+        self.submit(self._run())
+        # A signal that lands just before a wait, or on another thread, is handled only after it.
+        while not self._past_loading.wait(0.2):
+            pass
+
+    def submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+
+    def call_soon(self, function: Callable[[], None]) -> None:
+        self._loop.call_soon_threadsafe(function)
+
+    def wait_for_job(self, job_id: str, fence: str) -> None:
+        if job := self.service.roster.jobs.get((job_id, fence)):
+            job.outbox.settled.wait()
+
+    async def _run(self) -> None:
+        sound = False
+        try:
+            sound = await self.service.run(self._sidelines, self._past_loading.set)
+        except (TokenqError, BadEngineFlags) as error:
+            log.error(str(error))
+        except Exception:
+            log.exception("the worker failed")
+        finally:
+            for key in list(self.service.roster.jobs):
+                self.service.roster.release(key)
+            self.outcome.set_result(0 if sound else 1)
+            self._past_loading.set()

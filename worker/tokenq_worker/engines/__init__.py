@@ -1,0 +1,1 @@
+"""What the worker needs from an engine, and the engines that provide it."""

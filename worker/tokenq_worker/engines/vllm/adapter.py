@@ -1,0 +1,118 @@
+"""`tokenq_worker.engines.protocol.Engine` on vLLM."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+
+from vllm.v1.engine.exceptions import EngineDeadError
+
+from tokenq_schemas.errors import InvalidRequest
+from tokenq_schemas.output import pack_vector
+from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, Request, kind_of
+from tokenq_worker.engines.protocol import EngineDead, Sent, Step
+from tokenq_worker.engines.vllm.backend import Backend
+from tokenq_worker.engines.vllm.planning import Plan, is_heavy, make_plans
+from tokenq_worker.engines.vllm.ranking import beam_search, best_of
+from tokenq_worker.engines.vllm.reaper import Reaper
+from tokenq_worker.engines.vllm.sampling import sample
+from tokenq_worker.engines.vllm.streams import merged, off_loop
+from tokenq_worker.engines.vllm.warming import warm_up
+
+_WRONG_KIND = {
+    "embed": "this model only embeds: give it input, not a prompt or messages",
+    "generate": "input: this model generates text and does not embed",
+}
+
+
+class VllmEngine:
+    def __init__(self, backend: Backend, reaper: Reaper) -> None:
+        self.info = backend.info
+        self._backend = backend
+        self._reaper = reaper
+        self._closed = False
+
+    async def warm_up(self) -> None:
+        await warm_up(self._backend, self)
+
+    async def generate(
+        self, job_id: str, request: Request, sent: Mapping[int, Sent]
+    ) -> AsyncGenerator[Step, None]:
+        if kind_of(request) != self.info.kind:
+            raise InvalidRequest(_WRONG_KIND[self.info.kind])
+        try:
+            if is_heavy(request):
+                plans = await off_loop(
+                    lambda: asyncio.run(make_plans(self._backend, job_id, request))
+                )
+            else:
+                plans = await make_plans(self._backend, job_id, request)
+            if isinstance(request, GenerationRequest):
+                sequences = [plan.core.sampling_params for plan in plans]
+                await self._backend.constraints.prepare(job_id, request, sequences)
+            streams = [stream for plan in plans for stream in self._streams(request, plan, sent)]
+            async with aclosing(merged(streams)) as steps:
+                async for news in steps:
+                    if isinstance(news, Step):
+                        yield news
+                    else:
+                        for step in news:
+                            yield step
+        except Exception as error:
+            if isinstance(error, EngineDeadError) or not self.alive():
+                raise EngineDead("vLLM's engine core is gone") from None
+            raise
+
+    def _streams(
+        self, request: Request, plan: Plan, sent: Mapping[int, Sent]
+    ) -> list[AsyncGenerator[Step | list[Step], None]]:
+        if isinstance(request, EmbeddingRequest):
+            return [] if _is_finished(sent.get(plan.index)) else [self._embed(plan)]
+        earlier = [sent.get(plan.index * request.n + draw) for draw in range(request.n)]
+        if all(map(_is_finished, earlier)):
+            return []
+        if request.use_beam_search:
+            return [beam_search(self._backend, request, plan)]
+        if (request.best_of or 0) > request.n:
+            return [best_of(self._backend, request, plan)]
+        return [
+            sample(self._backend, request, plan, draw, part)
+            for draw, part in enumerate(earlier)
+            if not _is_finished(part)
+        ]
+
+    async def _embed(self, plan: Plan) -> AsyncGenerator[Step, None]:
+        async with aclosing(self._backend.run(plan.core)) as outputs:
+            output = await anext(outputs)
+        if not (vector := output.outputs.data.tolist()):
+            raise RuntimeError("vLLM returned no vector")
+        prompt = plan.prompt_info(output.num_cached_tokens)
+        extras = {"embedding": pack_vector(vector)}
+        yield Step(plan.index, "", [], "stop", prompt=prompt, extras=extras)
+
+    def steps(self) -> int:
+        return self._backend.progress.steps.total()
+
+    def busy_ranks(self) -> Mapping[int, int]:
+        return {rank: self._backend.progress.steps[rank] for rank in self._backend.busy_ranks()}
+
+    def free_cache_tokens(self) -> int:
+        used = sum(self._backend.progress.cache_usage.values()) / self._backend.ranks
+        return round((self.info.cache_tokens or 0) * (1 - used))
+
+    def alive(self) -> bool:
+        return not (self._closed or self._backend.llm.errored)
+
+    async def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        llm = self._backend.llm
+        llm.output_processor.propagate_error(EngineDeadError())  # shutdown leaves readers waiting
+        llm.output_handler.cancel()
+        # Killed, not asked: the engine holds nothing worth saving, and a hung one would not listen.
+        await asyncio.to_thread(self._reaper.reap)
+        await asyncio.to_thread(llm.shutdown)
+
+
+def _is_finished(sent: Sent | None) -> bool:
+    return sent is not None and sent.finished

@@ -1,0 +1,113 @@
+"""Gives a job its grammar before it runs, and checks its answers against its schemas after."""
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from hashlib import sha256
+
+from cachetools import LRUCache
+from vllm.parser import abstract_parser
+from vllm.sampling_params import SamplingParams, StructuredOutputsParams
+
+from tokenq_schemas.folding import fold
+from tokenq_schemas.requests import GenerationRequest
+from tokenq_worker.engines.protocol import Step
+from tokenq_worker.engines.vllm.core.arguments import JOB, MARKUP, with_arguments
+from tokenq_worker.engines.vllm.grammars.building import Constraint, build
+from tokenq_worker.engines.vllm.grammars.subprocesses import QUICK_PROCESSES, Subprocesses
+from tokenq_worker.engines.vllm.grammars.validation import check_answer, check_schema
+
+_CACHED_CHARS = 64 * 2**20
+_ANY_OBJECT = '{"type": "object"}'
+_FROM_PARSERS = ("structural_tag", "grammar")
+
+# Where xgrammar could not follow a response format, vLLM would leave a chat unable to call tools.
+abstract_parser._xgrammar_supports = lambda _: True
+
+
+class Constraints:
+    def __init__(self, any_whitespace: bool) -> None:
+        self._any_whitespace = any_whitespace
+        self._subprocesses = Subprocesses()
+        self._grammars: LRUCache[bytes, str] = LRUCache(_CACHED_CHARS, len)
+
+    async def warm_up(self) -> None:
+        run, arguments = self._subprocesses.run, ("warm-up", _ANY_OBJECT)
+        await asyncio.gather(*(run("", check_schema, *arguments) for _ in range(QUICK_PROCESSES)))
+
+    async def prepare(
+        self, job_id: str, request: GenerationRequest, sequences: list[SamplingParams]
+    ) -> None:
+        """Replace the constraint that vLLM's request layer worked out with its grammar."""
+        schemas = tuple(_schemas(request).values())
+        if not (asked := sequences[0].structured_outputs):
+            for field, schema in schemas:  # of strict tools whose parser has no grammar
+                await self._subprocesses.run(field, check_schema, field, schema)
+            return
+        field = grammar_field(request)
+        constraint = Constraint(field, *_as_text(asked), schemas, self._any_whitespace)
+        key = sha256(repr((request.cache_salt, constraint)).encode()).digest()
+        if (grammar := self._grammars.get(key)) is None:
+            grammar = await self._subprocesses.run(field, build, constraint)
+            if len(grammar) < _CACHED_CHARS:
+                self._grammars[key] = grammar
+        for params in sequences:
+            params.structured_outputs = StructuredOutputsParams(grammar=grammar)
+            with_arguments(params, {JOB: job_id, MARKUP: constraint.kind in _FROM_PARSERS})
+
+    def checked(
+        self, request: GenerationRequest, echo: str, steps: AsyncGenerator[Step, None]
+    ) -> AsyncGenerator[Step, None]:
+        """The steps of one choice, the last only if what they add up to fits the job's schemas."""
+        schemas = _schemas(request)
+        return self._checked(schemas, echo, steps) if schemas else steps
+
+    async def _checked(
+        self,
+        schemas: dict[str | None, tuple[str, str]],
+        echo: str,
+        steps: AsyncGenerator[Step, None],
+    ) -> AsyncGenerator[Step, None]:
+        deltas = []
+        async with aclosing(steps):
+            async for step in steps:
+                deltas.append({"index": 0, "text": step.text, **(step.extras or {})})
+                if step.finish_reason not in (None, "length"):
+                    (whole,) = fold(deltas)
+                    calls = [call["function"] for call in whole.get("tool_calls", ())]
+                    answers = [(call.get("name", ""), call["arguments"]) for call in calls]
+                    for name, answer in answers or [(None, whole["text"].removeprefix(echo))]:
+                        if name in schemas:
+                            field, schema = schemas[name]
+                            await self._subprocesses.run(field, check_answer, field, schema, answer)
+                yield step
+
+
+def grammar_field(request: GenerationRequest) -> str:
+    if request.structured_outputs:
+        return "structured_outputs"
+    return "response_format" if request.response_format else "tools"
+
+
+def _schemas(request: GenerationRequest) -> dict[str | None, tuple[str, str]]:
+    """The field and the schema of each strict tool, by its name, and of the text, under None."""
+    schemas: dict[str | None, tuple[str, str]] = {}
+    for at, tool in enumerate(request.tools or ()):
+        if (function := tool["function"]).get("strict") and request.tool_choice != "none":
+            parameters = function.get("parameters")
+            schema = json.dumps(parameters) if parameters else _ANY_OBJECT
+            schemas[function["name"]] = f"tools.{at}.function.parameters", schema
+    match request.structured_outputs or request.response_format:
+        case {"json": wanted} | {"json_schema": {"schema": wanted}}:
+            schemas[None] = grammar_field(request), json.dumps(wanted)
+        case {"json_object": True} | {"type": "json_object"}:
+            schemas[None] = grammar_field(request), _ANY_OBJECT
+    return schemas
+
+
+def _as_text(asked: StructuredOutputsParams) -> tuple[str, str]:
+    for kind in ("json", "regex", "choice", *_FROM_PARSERS):
+        if (value := getattr(asked, kind)) is not None:
+            return kind, value if isinstance(value, str) else json.dumps(value)
+    return "json", _ANY_OBJECT

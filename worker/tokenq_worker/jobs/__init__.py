@@ -1,0 +1,1 @@
+"""Running one job: generate, make deltas, buffer them, write them."""

@@ -1,0 +1,34 @@
+"""A claimed job, while this worker holds it."""
+
+import asyncio
+import time
+from dataclasses import dataclass, field
+
+from tokenq_store.redis.claims import Claim
+from tokenq_worker.jobs.event_buffer import Outbox
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    claim: Claim
+    outbox: Outbox
+    task: "asyncio.Task[None]" = field(init=False)
+    claimed_at: float = field(default_factory=time.monotonic)
+    sequences: int = 0
+    """Slots that its unfinished choices take."""
+    in_engine: bool = False
+    started: bool = False
+    """The engine has answered, so it is past waiting for a slot and computing the prompt."""
+    advanced: bool = False
+    """This attempt has added to its output."""
+    own_tokens: int = 0
+    """Tokens in the engine's cache that it shares with no other job, roughly."""
+
+    @property
+    def urgent(self) -> bool:
+        return self.claim.priority == "interactive"
+
+    def hand_back(self, reason: str) -> None:
+        """Stop generating, and return the job to the queue with its tokens."""
+        self.outbox.hand_back(reason)
+        self.task.cancel()

@@ -1,0 +1,118 @@
+"""Runs one claimed job: validate, generate, publish, settle."""
+
+import time
+from collections.abc import Callable
+from contextlib import aclosing
+from dataclasses import dataclass, field
+
+from pydantic import ValidationError
+
+from tokenq_schemas import limits
+from tokenq_schemas.errors import InvalidRequest, TokenqError, describe
+from tokenq_schemas.parsing import parse_json
+from tokenq_schemas.requests import Priority, Request, parse_request
+from tokenq_store.redis.records import check_format
+from tokenq_worker.engines.protocol import Diverged, Engine, EngineDead
+from tokenq_worker.formatters.formatting import FormatterError
+from tokenq_worker.formatters.registry import Formatters
+from tokenq_worker.jobs.deltas import Publisher
+from tokenq_worker.jobs.job import Job
+from tokenq_worker.logs import log, without_text
+from tokenq_worker.scheduling.admission import Admission
+from tokenq_worker.settings import WorkerSettings
+
+
+@dataclass(slots=True)
+class Tally:
+    """What this worker has done, for its reports and metrics."""
+
+    tokens: int = 0
+    first_token_observers: list[Callable[[Priority, float], None]] = field(default_factory=list)
+    """Each is told a job's priority and its seconds from submit to first token."""
+
+
+@dataclass(frozen=True, slots=True)
+class Runner:
+    engine: Engine
+    admission: Admission
+    formatters: Formatters
+    settings: WorkerSettings
+    tally: Tally
+    on_engine_death: Callable[[], None]
+
+    async def run(self, job: Job) -> None:
+        try:
+            request = self._validate(job)
+            await self.admission.turn(job)
+            await self._generate(job, request)
+            job.outbox.complete()
+        except EngineDead:
+            job.outbox.hand_back("engine_died")
+            self.on_engine_death()
+        except TokenqError as error:
+            self._fail(job, "invalid_request", str(error), error)
+        except FormatterError as error:
+            self._fail(job, "formatter_error", str(error), error.__cause__ or error)
+        except Exception as error:
+            self._fail(job, "engine_error", f"{type(error).__name__}: {error}", error)
+
+    def _validate(self, job: Job) -> Request:
+        """Again, because anyone can write to Redis."""
+        check_format(job.claim.format)
+        if len(job.claim.request) > limits.MAX_REQUEST_BYTES:
+            raise InvalidRequest(f"the request is over {limits.MAX_REQUEST_BYTES} bytes")
+        try:
+            request = parse_request(parse_json(job.claim.request.encode()))
+        except ValidationError as error:
+            raise InvalidRequest(describe(error)) from None
+        except ValueError:
+            raise InvalidRequest("the stored request is not JSON") from None
+        # The record's model, because the client may have filled it in from its settings.
+        model = job.claim.model
+        if model != self.settings.model and model not in self.engine.info.aliases:
+            raise InvalidRequest(f"model: the worker that took the job has no adapter {model}")
+        if request.webhook and request.webhook not in self.settings.webhooks:
+            raise InvalidRequest(f"webhook: the worker has no endpoint named {request.webhook}")
+        return request.model_copy(update={"model": model})
+
+    async def _generate(self, job: Job, request: Request) -> None:
+        request, formatting = self.formatters.prepare(job.claim.job_id, request, self.engine.info)
+        job.outbox.streaming = request.stream
+        publisher = Publisher(request, job.outbox, formatting)
+        try:
+            await self._publish(job, request, publisher)
+        except Diverged:
+            log.warning("the job's tokens do not fit this model", job_id=job.claim.job_id)
+            publisher.start_over()
+            await self._publish(job, request, publisher)
+
+    async def _publish(self, job: Job, request: Request, publisher: Publisher) -> None:
+        job_id, tally = job.claim.job_id, self.tally
+        per_choice = request.sequences // request.choices
+        self.admission.free_slots(job, per_choice * len(job.outbox.progress.finishes))
+        job.in_engine = True
+        async with aclosing(self.engine.generate(job_id, request, publisher.sent)) as steps:
+            async for step in steps:
+                if not job.started:
+                    self.admission.mark_started(job)
+                if step.prompt:
+                    self._observe_first_token(job)
+                    job.own_tokens += len(step.prompt.token_ids) - step.prompt.cached_tokens
+                if step.finish_reason and str(step.index) not in job.outbox.progress.finishes:
+                    self.admission.free_slots(job, per_choice)
+                count = len(step.token_ids)
+                job.own_tokens += count
+                tally.tokens += count
+                publisher.add(step)
+                job.advanced = publisher.advanced
+
+    def _observe_first_token(self, job: Job) -> None:
+        if not job.outbox.progress.prompts:
+            seconds = job.claim.age_us / 1e6 + time.monotonic() - job.claimed_at
+            for observe in self.tally.first_token_observers:
+                observe(job.claim.priority, seconds)
+
+    def _fail(self, job: Job, code: str, message: str, cause: BaseException) -> None:
+        details = {} if code == "invalid_request" else without_text(cause)
+        log.warning("job failed", job_id=job.claim.job_id, code=code, **details)
+        job.outbox.fail(code, message)

@@ -1,0 +1,72 @@
+"""Writes what all jobs produced since the last write, in one script call.
+
+There is no timer: while a write is under way, or Redis is away, deltas merge in their outboxes.
+"""
+
+import asyncio
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tokenq_schemas.errors import TokenqError
+from tokenq_store.redis.connection import AsyncStore
+from tokenq_store.redis.scripts import Call
+from tokenq_worker.jobs.event_buffer import Outbox
+from tokenq_worker.logs import log
+
+_BYTES_PER_WRITE = 64 * 1024 * 1024  # Redis refuses an argument of 512 MiB
+
+
+class Relay:
+    def __init__(self, store: AsyncStore, release: Callable[[tuple[str, str]], None]) -> None:
+        """`release` gets the id and fence of each job that this worker is done with."""
+        self._store = store
+        self._release = release
+        self._ready: dict[Outbox, None] = {}  # ordered, so that jobs end in the order they did
+        self._has_work = asyncio.Event()
+
+    def notify(self, outbox: Outbox) -> None:
+        if not self._ready:
+            self._has_work.set()
+        self._ready[outbox] = None
+
+    async def run(self) -> None:
+        while await self._has_work.wait():
+            self._has_work.clear()
+            lines: list[bytes] = []
+            notes: list[str | bytes | int] = []
+            outboxes = self._collect(lines, notes)
+            over = {outbox.key for outbox in outboxes if outbox.ending} if notes else set()
+            refusals = await self._write(Call("write", b"\n".join(lines), *notes))
+            by_key = {outbox.key: outbox for outbox in outboxes} if refusals else {}
+            for job_id, fence, word, log_length in refusals:
+                if word == "behind":
+                    log.warning("Redis lost events; sending them again", job_id=job_id)
+                    by_key[job_id, fence].rewind(log_length)
+                    over.discard((job_id, fence))
+                else:
+                    over.add((job_id, fence))
+            for key in over:
+                self._release(key)
+
+    def _collect(self, lines: list[bytes], notes: list[str | bytes | int]) -> list[Outbox]:
+        ready, self._ready = list(self._ready), {}
+        size = 0
+        for count, outbox in enumerate(ready):
+            if size > _BYTES_PER_WRITE:
+                for waiting in ready[count:]:
+                    self.notify(waiting)
+                return ready[:count]
+            outbox.collect(lines, notes)
+            size += outbox.size  # its whole output goes with its ending
+        return ready
+
+    async def _write(self, call: Call) -> Any:
+        problem = ""
+        while True:
+            try:
+                return await self._store.run(call, patience=math.inf)
+            except TokenqError as error:
+                if problem != (problem := str(error)):
+                    log.error("cannot write to Redis; trying again", reason=problem)
+                await asyncio.sleep(1)

@@ -1,0 +1,1 @@
+"""Probes, metrics, and watching the engine and Redis."""

@@ -1,0 +1,92 @@
+"""Prometheus metrics: the fleet's as Redis has them, this worker's, and vLLM's own."""
+
+from collections.abc import Callable, Iterator
+from typing import get_args
+
+from prometheus_client import REGISTRY, CollectorRegistry, Histogram, Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+from tokenq_schemas.errors import TokenqError
+from tokenq_schemas.events import State
+from tokenq_schemas.fleet import ModelStatus, Phase, read_overview
+from tokenq_schemas.requests import PRIORITIES
+from tokenq_store.redis.connection import Store
+from tokenq_store.redis.scripts import Call
+from tokenq_worker.service import Service
+
+# From an idle GPU to a batch job at the back of a long queue.
+_FIRST_TOKEN_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800, 7200)
+_OUTCOMES = [state.value for state in State if state.ended]
+_HAND_BACKS = ("lease_expired", "engine_died", "shutdown", "preempted", "rewound")
+
+
+class Metrics:
+    """Collects on the scraper's thread, with a connection of its own."""
+
+    def __init__(self, service: Service, phase: Callable[[], Phase]) -> None:
+        self._service = service
+        self._phase = phase
+        self._store = Store(service.settings)
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        histogram = Histogram(
+            "tokenq_time_to_first_token_seconds",
+            "From submit to first token, for this worker's jobs.",
+            ["model", "priority"],
+            buckets=_FIRST_TOKEN_BUCKETS,
+            registry=self._registry,
+        )
+        series = {priority: histogram.labels(service.model, priority) for priority in PRIORITIES}
+        service.tally.first_token_observers.append(
+            lambda priority, seconds: series[priority].observe(seconds)
+        )
+
+    def render(self) -> str:
+        return (generate_latest(self._registry) + generate_latest(REGISTRY)).decode()
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._of_worker()
+        try:
+            models = read_overview(self._store.run(Call("overview"), patience=0))
+        except TokenqError:
+            models = None
+        yield GaugeMetricFamily(
+            "tokenq_redis_up", "Whether Redis answered this scrape.", models is not None
+        )
+        yield from _of_fleet(models or [])
+
+    def _of_worker(self) -> Iterator[Metric]:
+        service, current = self._service, self._phase()
+        phases = GaugeMetricFamily(
+            "tokenq_worker_phase", "1 for this worker's phase.", labels=["model", "phase"]
+        )
+        for phase in get_args(Phase):
+            phases.add_metric([service.model, phase], phase == current)
+        jobs = GaugeMetricFamily("tokenq_worker_jobs", "Jobs that it holds.", labels=["model"])
+        jobs.add_metric([service.model], len(service.roster.jobs))
+        tokens = CounterMetricFamily("tokenq_tokens", "Tokens that it generated.", labels=["model"])
+        tokens.add_metric([service.model], service.tally.tokens)
+        yield from (phases, jobs, tokens)
+
+
+def _of_fleet(models: list[ModelStatus]) -> list[Metric]:
+    by_queue = ["model", "priority"]
+    depth = GaugeMetricFamily("tokenq_queue_depth", "Waiting jobs.", labels=by_queue)
+    age = GaugeMetricFamily(
+        "tokenq_queue_oldest_age_seconds", "The wait of the first in line.", labels=by_queue
+    )
+    workers = GaugeMetricFamily("tokenq_workers", "Live workers.", labels=["model", "phase"])
+    ended = CounterMetricFamily("tokenq_jobs", "Jobs that ended.", labels=["model", "status"])
+    recovered = CounterMetricFamily(
+        "tokenq_recoveries", "Running jobs that went back to the queue.", labels=["model", "reason"]
+    )
+    for model in models:
+        for priority, queue in model.queues.items():
+            depth.add_metric([model.name, priority], queue.depth)
+            age.add_metric([model.name, priority], queue.oldest_age)
+        for phase in get_args(Phase):
+            workers.add_metric([model.name, phase], sum(w.phase == phase for w in model.workers))
+        # Zeros too, or `increase` would miss the first of each.
+        for name, count in (dict.fromkeys([*_OUTCOMES, *_HAND_BACKS], 0) | model.counts).items():
+            (ended if name in _OUTCOMES else recovered).add_metric([model.name, name], count)
+    return [depth, age, workers, ended, recovered]

@@ -1,0 +1,1 @@
+"""Which jobs a worker takes, holds and gives back."""

@@ -1,0 +1,59 @@
+"""The jobs that a worker holds, from their claim until Redis has their ending."""
+
+import asyncio
+
+from tokenq_store.redis.claims import Claim
+from tokenq_store.redis.connection import AsyncStore
+from tokenq_worker.jobs.event_buffer import Outbox
+from tokenq_worker.jobs.job import Job
+from tokenq_worker.jobs.runner import Runner
+from tokenq_worker.jobs.writer import Relay
+from tokenq_worker.logs import log
+from tokenq_worker.scheduling.preemption import make_room
+
+
+class Roster:
+    def __init__(self, store: AsyncStore) -> None:
+        self.jobs: dict[tuple[str, str], Job] = {}
+        """By job id and fence."""
+        self.relay = Relay(store, self.release)
+        self.empty = asyncio.Event()
+        self.empty.set()
+        self._making_room: set[asyncio.Task[None]] = set()
+
+    def start(self, claim: Claim, runner: Runner) -> None:
+        job = Job(claim, Outbox(claim, self.relay.notify))
+        self.jobs[job.outbox.key] = job
+        self.empty.clear()
+        runner.admission.enter(job)
+        job.task = asyncio.create_task(runner.run(job))
+        job.task.add_done_callback(lambda _: runner.admission.leave(job))
+        if job.urgent:
+            task = asyncio.create_task(make_room(job, runner.admission, runner.engine))
+            self._making_room.add(task)
+            task.add_done_callback(self._making_room.discard)
+
+    def release(self, key: tuple[str, str]) -> None:
+        """Let go of a job: its ending is written, or it was ended or taken over elsewhere."""
+        job = self.jobs.pop(key, None)
+        if job is None:
+            return
+        job.task.cancel()
+        job.outbox.settled.set()
+        how, detail = job.outbox.ending or ("ended elsewhere", "")
+        if how == "hand_back":
+            log.info("job handed back", job_id=key[0], reason=detail)
+        else:
+            log.debug("job released", job_id=key[0], how=how)
+        if not self.jobs:
+            self.empty.set()
+
+    def checkpoint(self) -> None:
+        """Publish what the jobs that do not stream have produced."""
+        for job in self.jobs.values():
+            if job.outbox.pending:
+                self.relay.notify(job.outbox)
+
+    def hand_back_all(self, engine_died: bool) -> None:
+        for job in self.jobs.values():
+            job.hand_back("engine_died" if engine_died and job.in_engine else "shutdown")

@@ -1,0 +1,99 @@
+"""A worker's upkeep in Redis: its presence, its model, its leases, and the sweep."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable
+from itertools import chain
+
+from tokenq_schemas.errors import TokenqError
+from tokenq_schemas.fleet import Phase, WorkerReport, describe_clash
+from tokenq_store.redis.connection import AsyncStore
+from tokenq_store.redis.scripts import Call
+from tokenq_worker.engines.protocol import EngineInfo
+from tokenq_worker.jobs.runner import Tally
+from tokenq_worker.logs import log
+from tokenq_worker.scheduling.active_jobs import Roster
+from tokenq_worker.settings import WorkerSettings
+
+
+class Heartbeat:
+    def __init__(
+        self,
+        store: AsyncStore,
+        settings: WorkerSettings,
+        model: str,
+        roster: Roster,
+        tally: Tally,
+        phase: Callable[[], Phase],
+    ) -> None:
+        self._info: EngineInfo | None = None
+        self._lost_names: list[list[str]] = []
+        self._store = store
+        self._settings = settings
+        self._model = model
+        self._roster = roster
+        self._tally = tally
+        self._phase = phase
+        self._started_at = time.time()
+        self._counted = time.monotonic(), 0
+
+    async def run(self) -> None:
+        reachable = True
+        while True:
+            await asyncio.sleep(self._settings.tick)
+            self._roster.checkpoint()
+            try:
+                await self.beat()
+            except TokenqError as error:
+                if reachable:
+                    log.warning("lost Redis; running jobs go on", reason=str(error))
+                reachable = False
+            else:
+                if not reachable:
+                    log.info("Redis is back")
+                reachable = True
+
+    async def register(self, info: EngineInfo | None, patience: float | None) -> None:
+        """Take the model's name and, once it is loaded, its others. Raises if one is not free."""
+        if taken := await self._store.run(self._registration("refuse", info), patience):
+            raise TokenqError(describe_clash(self._model, taken))
+        self._info = info
+
+    async def beat(self, patience: float | None = 0) -> None:
+        run = self._store.run
+        taken = await run(self._registration("skip", self._info), patience)  # Redis may lose it
+        if taken and taken != self._lost_names:
+            log.warning("new jobs for these names go to another model", names=dict(taken))
+        self._lost_names = taken
+        held = chain.from_iterable(self._roster.jobs)
+        beat = Call("heartbeat", self._settings.name, self._model, self._report(), *held)
+        for job_id, fence, word in await run(beat, patience):
+            if word == "fenced":
+                self._roster.release((job_id, fence))
+            elif job := self._roster.jobs.get((job_id, fence)):
+                job.outbox.vouch()
+        for job_id in await run(Call("sweep", self._model), patience):
+            log.warning("recovered a job whose lease ran out", job_id=job_id)
+
+    async def leave(self) -> None:
+        await self._store.run(Call("heartbeat", self._settings.name, self._model, ""), 0)
+        if self._info is None:  # a mistyped name must not make the default model ambiguous
+            await self._store.run(Call("unregister", self._model, "unproven"), 0)
+
+    def _registration(self, if_taken: str, info: EngineInfo | None) -> Call:
+        names = (info.kind, *info.aliases) if info else ("",)
+        return Call("register", if_taken, self._model, *names)
+
+    def _report(self) -> str:
+        then, tokens_then = self._counted
+        self._counted = now, tokens = time.monotonic(), self._tally.tokens
+        return WorkerReport(
+            name=self._settings.name,
+            phase=self._phase(),
+            pid=os.getpid(),
+            started_at=self._started_at,
+            jobs=len(self._roster.jobs),
+            slots=self._info.slots if self._info else None,
+            tokens_per_second=round((tokens - tokens_then) / max(now - then, 1e-3), 1),
+        ).to_json()

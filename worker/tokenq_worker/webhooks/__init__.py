@@ -1,0 +1,1 @@
+"""Notifies endpoints of jobs that have ended."""
