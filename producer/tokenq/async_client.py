@@ -8,10 +8,10 @@ from typing import Any, Self, TypeVar
 from tokenq import following, operations
 from tokenq.base import BaseClient, BaseJob, request_of, takes_fields_of
 from tokenq.following import Following, Listen, Wait
-from tokenq.hub import Hub
-from tokenq.mailbox import Mailbox
 from tokenq.operations import Operation, RequestLike
 from tokenq.streamers import Feeder, Streamer
+from tokenq.subscriber import Subscriber
+from tokenq.subscription import Subscription
 from tokenq_schemas.errors import TokenqError
 from tokenq_schemas.events import Event, State
 from tokenq_schemas.fleet import ModelStatus
@@ -66,8 +66,8 @@ class AsyncClient(BaseClient):
 
     async def close(self) -> None:
         if link := self._links.pop(asyncio.get_running_loop(), None):
-            store, hub = link
-            await hub.close()
+            store, subscriber = link
+            await subscriber.close()
             await store.close()
 
     aclose = close
@@ -88,41 +88,41 @@ class AsyncClient(BaseClient):
             return end.value  # type: ignore[no-any-return]
 
     async def follow(self, operation: Following[T]) -> AsyncGenerator[T, None]:
-        store, hub = self._link()
+        store, subscriber = self._link()
         woken = asyncio.Event()
-        mailbox: Mailbox | None = None
+        subscription: Subscription | None = None
         reply: object = None
         try:
             while True:
                 effect, reply = operation.send(reply), None
                 if isinstance(effect, Wait):
-                    hub.check_open()
+                    subscriber.check_open()
                     await (woken.wait() if effect.seconds is None else _wait(woken, effect.seconds))
                     woken.clear()
                 elif isinstance(effect, Call):
                     reply = await store.run(effect, self.settings.read_patience)
                 elif isinstance(effect, Listen):
-                    if mailbox:
-                        hub.remove(mailbox)
-                    reply = mailbox = Mailbox(effect.channel, woken.set)
-                    hub.add(mailbox)
+                    if subscription:
+                        subscriber.remove(subscription)
+                    reply = subscription = Subscription(effect.channel, woken.set)
+                    subscriber.add(subscription)
                 else:
                     yield effect
         except StopIteration:
             return
         finally:
-            if mailbox:
-                hub.remove(mailbox)
+            if subscription:
+                subscriber.remove(subscription)
 
-    def _link(self) -> tuple[AsyncStore, Hub]:
+    def _link(self) -> tuple[AsyncStore, Subscriber]:
         """The running loop's connections, which no other loop can use."""
         loop = asyncio.get_running_loop()
         if loop not in self._links:
             for other in list(self._links):
                 if other.is_closed():
                     self._links.pop(other, None)
-            self._links[loop] = AsyncStore(self.settings), Hub(self._address)
-        link: tuple[AsyncStore, Hub] = self._links[loop]
+            self._links[loop] = AsyncStore(self.settings), Subscriber(self._address)
+        link: tuple[AsyncStore, Subscriber] = self._links[loop]
         return link
 
 

@@ -10,10 +10,10 @@ from typing import Any, Self, TypeVar
 from tokenq import following, operations
 from tokenq.base import BaseClient, BaseJob, request_of, takes_fields_of
 from tokenq.following import Following, Listen, Wait
-from tokenq.hub import Hub, background_loop
-from tokenq.mailbox import Mailbox
 from tokenq.operations import Operation, RequestLike
 from tokenq.streamers import Feeder, Streamer
+from tokenq.subscriber import Subscriber, background_loop
+from tokenq.subscription import Subscription
 from tokenq_schemas.errors import TokenqError
 from tokenq_schemas.events import Event, State
 from tokenq_schemas.fleet import ModelStatus
@@ -82,9 +82,9 @@ class Client(BaseClient):
 
     def close(self) -> None:
         if link := self._links.pop(os.getpid(), None):
-            store, hub = link
+            store, subscriber = link
             store.close()
-            asyncio.run_coroutine_threadsafe(hub.close(), background_loop()).result()
+            asyncio.run_coroutine_threadsafe(subscriber.close(), background_loop()).result()
 
     def __enter__(self) -> Self:
         return self
@@ -104,38 +104,38 @@ class Client(BaseClient):
 
     def follow(self, operation: Following[T]) -> Generator[T, None, None]:
         """Carry out one of `tokenq.following`."""
-        store, hub = self._link()
+        store, subscriber = self._link()
         woken = threading.Event()
-        mailbox: Mailbox | None = None
+        subscription: Subscription | None = None
         reply: object = None
         try:
             while True:
                 effect, reply = operation.send(reply), None
                 if isinstance(effect, Wait):
-                    hub.check_open()
+                    subscriber.check_open()
                     woken.wait(effect.seconds)
                     woken.clear()
                 elif isinstance(effect, Call):
                     reply = store.run(effect, self.settings.read_patience)
                 elif isinstance(effect, Listen):
-                    on_hub = background_loop().call_soon_threadsafe
-                    if mailbox:
-                        on_hub(hub.remove, mailbox)
-                    reply = mailbox = Mailbox(effect.channel, woken.set)
-                    on_hub(hub.add, mailbox)
+                    on_subscriber = background_loop().call_soon_threadsafe
+                    if subscription:
+                        on_subscriber(subscriber.remove, subscription)
+                    reply = subscription = Subscription(effect.channel, woken.set)
+                    on_subscriber(subscriber.add, subscription)
                 else:
                     yield effect
         except StopIteration:
             return
         finally:
-            if mailbox:
-                on_hub(hub.remove, mailbox)
+            if subscription:
+                on_subscriber(subscriber.remove, subscription)
 
-    def _link(self) -> tuple[Store, Hub]:
+    def _link(self) -> tuple[Store, Subscriber]:
         """This process's connections. A forked child makes its own."""
         pid = os.getpid()
-        link: tuple[Store, Hub] = self._links.get(pid) or self._links.setdefault(
-            pid, (Store(self.settings), Hub(self._address))
+        link: tuple[Store, Subscriber] = self._links.get(pid) or self._links.setdefault(
+            pid, (Store(self.settings), Subscriber(self._address))
         )
         return link
 

@@ -11,8 +11,8 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from tokenq import operations
-from tokenq.mailbox import Mailbox
 from tokenq.replay import Replay, numbered
+from tokenq.subscription import Subscription
 from tokenq_schemas import errors
 from tokenq_schemas.cursors import mark_of, marked, read_cursor
 from tokenq_schemas.events import EVENT, Delta, Done, Event, Reset, State
@@ -29,14 +29,14 @@ _PAGE = 256
 
 @dataclass(slots=True)
 class Listen:
-    """Answered with a mailbox for the channel, which replaces the one before it."""
+    """Answered with a subscription for the channel, which replaces the one before it."""
 
     channel: str
 
 
 @dataclass(slots=True)
 class Wait:
-    """Sleep until the mailbox is woken, or for this long."""
+    """Sleep until the subscription is woken, or for this long."""
 
     seconds: float | None
 
@@ -98,7 +98,7 @@ def events(
     if after < 0:
         raise errors.InvalidRequest(f"after is {after}: give the last seq that you saw, or 0")
     patience = _Patience(timeout, settings)
-    mailbox: Mailbox = yield Listen(Keys(settings.prefix).events(job_id))
+    subscription: Subscription = yield Listen(Keys(settings.prefix).events(job_id))
     yield from _until_known(job_id, appears_within)
     seq, mark = read_cursor(after)
     last, digest = None, 0  # of the events that have been read
@@ -108,12 +108,12 @@ def events(
         if lost:
             replay = replay or Replay(seq, digest, (yield from _count_choices(job_id)))
             seq, last, digest, behind, lost = 0, None, 0, True, False
-        if mailbox.messages and not (behind or ahead or mailbox.stale):
-            batch = [mailbox.messages.popleft()]
+        if subscription.messages and not (behind or ahead or subscription.stale):
+            batch = [subscription.messages.popleft()]
             patience.saw_live_event()
-        elif behind or mailbox.stale or mailbox.messages:
-            mailbox.stale = False
-            heard = _empty(mailbox)  # they are in the log, unless Redis has lost them
+        elif behind or subscription.stale or subscription.messages:
+            subscription.stale = False
+            heard = _empty(subscription)  # they are in the log, unless Redis has lost them
             # From `seq` itself, to check that the log still agrees with what was yielded.
             reply = yield Call("read", job_id, seq, _PAGE)
             if reply:
@@ -130,7 +130,7 @@ def events(
                 behind, ahead = len(batch) == _PAGE, seq > 0 and not batch
                 if doubt and not ahead:
                     mark = mark_of(doubt[0])
-            elif batch := heard + _empty(mailbox):
+            elif batch := heard + _empty(subscription):
                 behind = ahead = False  # it was deleted just now, and its `done` may be among them
             else:
                 raise operations.not_found(job_id)
@@ -158,8 +158,8 @@ def events(
                 break
 
 
-def _empty(mailbox: Mailbox) -> list[str]:
-    return [mailbox.messages.popleft() for _ in range(len(mailbox.messages))]
+def _empty(subscription: Subscription) -> list[str]:
+    return [subscription.messages.popleft() for _ in range(len(subscription.messages))]
 
 
 def _in_doubt(seq: int, mark: int | None, final: int, doubt: str = "", after: int = 0) -> bool:
@@ -229,13 +229,13 @@ def results(ids: Iterable[str], timeout: float | None, settings: Settings) -> Fo
 def _until_ended(
     record: JobRecord, patience: _Patience, settings: Settings
 ) -> Generator[Call | Listen | Wait, Any, JobRecord]:
-    mailbox: Mailbox = yield Listen(Keys(settings.prefix).done(record.id))
+    subscription: Subscription = yield Listen(Keys(settings.prefix).done(record.id))
     while not record.state.ended:
         patience.saw_workers(record.fields["base"], record.workers)
-        while not (mailbox.stale or mailbox.messages):
+        while not (subscription.stale or subscription.messages):
             yield patience.wait(record.id)
-        mailbox.stale = False
-        mailbox.messages.clear()
+        subscription.stale = False
+        subscription.messages.clear()
         record = yield from operations.fetch(record.id, RESULT_FIELDS)
     return record
 

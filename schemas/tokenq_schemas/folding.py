@@ -1,6 +1,6 @@
 """Joins events into one delta for each choice.
 
-The relay merges a backlog with it, a worker learns what an earlier attempt sent, and a result is
+The writer merges a backlog with it, a worker learns what an earlier attempt sent, and a result is
 the same fold over the whole job. It works on decoded JSON, because it runs for every token.
 """
 

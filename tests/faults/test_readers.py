@@ -13,7 +13,7 @@ from tests.support.scripted_engine import expected_text
 from tests.support.stack import MODEL
 from tests.support.streams import check_stream
 from tokenq import following
-from tokenq.mailbox import Mailbox
+from tokenq.subscription import Subscription
 from tokenq_schemas.errors import RedisUnavailable
 from tokenq_schemas.settings import Settings
 from tokenq_store.redis.scripts import Call
@@ -116,13 +116,13 @@ def test_with_no_connection_left_a_reader_polls_and_a_new_client_is_told(own_red
 
 
 def follow_without_redis(workers, **settings):
-    """A reader that has been given `started` from the log, and its mailbox."""
-    mailbox = Mailbox("events", lambda: None)
+    """A reader that has been given `started` from the log, and its subscription."""
+    subscription = Subscription("events", lambda: None)
     reader = following.events("job", 0, None, Settings(**settings))
     next(reader)
-    reader.send(mailbox)
+    reader.send(subscription)
     assert reader.send([0, MODEL, workers, ['{"job_id":"job","seq":1,"type":"started"}']]).seq == 1
-    return reader, mailbox
+    return reader, subscription
 
 
 DELTA = '{"job_id":"job","seq":2,"type":"delta","index":0,"text":"a","token_ids":[1]}'
@@ -130,14 +130,14 @@ DELTA = '{"job_id":"job","seq":2,"type":"delta","index":0,"text":"a","token_ids"
 
 def test_a_live_event_is_proof_of_a_worker():
     # Just after an outage, Redis knows of no worker.
-    reader, mailbox = follow_without_redis(workers=0, worker_patience=1e-9)
-    mailbox.put(DELTA)
+    reader, subscription = follow_without_redis(workers=0, worker_patience=1e-9)
+    subscription.put(DELTA)
     assert next(reader).seq == 2
     assert next(reader) == following.Wait(None)
 
 
 def test_after_a_reconnect_the_log_is_checked_before_live_events_are_trusted():
-    reader, mailbox = follow_without_redis(workers=1)
-    mailbox.poke()
-    mailbox.put(DELTA)  # which may belong to another run, if Redis lost the claim
+    reader, subscription = follow_without_redis(workers=1)
+    subscription.poke()
+    subscription.put(DELTA)  # which may belong to another run, if Redis lost the claim
     assert isinstance(next(reader), Call)

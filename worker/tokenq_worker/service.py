@@ -18,7 +18,7 @@ from tokenq_worker.formatters.registry import Formatters
 from tokenq_worker.jobs.runner import Runner, Tally
 from tokenq_worker.logs import log
 from tokenq_worker.monitoring import durability, watchdog
-from tokenq_worker.scheduling.active_jobs import Roster
+from tokenq_worker.scheduling.active_jobs import ActiveJobs
 from tokenq_worker.scheduling.admission import Admission
 from tokenq_worker.scheduling.intake import Intake
 from tokenq_worker.scheduling.leases import Heartbeat
@@ -45,12 +45,12 @@ class Service:
             suspect_crashes=settings.suspect_crashes,
         )
         self.tally = Tally()
-        self.roster = Roster(self.store)
-        self.intake = Intake(self.store, self.roster, model, settings.name)
+        self.active = ActiveJobs(self.store)
+        self.intake = Intake(self.store, self.active, model, settings.name)
         self._engine_flags = engine_flags
         self._formatters = Formatters(settings)
         self._heartbeat = Heartbeat(
-            self.store, settings, model, self.roster, self.tally, lambda: self.phase
+            self.store, settings, model, self.active, self.tally, lambda: self.phase
         )
         self._stop_asked = asyncio.Event()
         self._hurry = asyncio.Event()
@@ -63,7 +63,7 @@ class Service:
         """Returns whether the engine was sound to the end."""
         await self._heartbeat.register(None, patience=None)
         await self._heartbeat.beat(patience=None)
-        upkeep = [self._heartbeat.run(), self.roster.relay.run(), self.intake.send_nudges()]
+        upkeep = [self._heartbeat.run(), self.active.writer.run(), self.intake.send_nudges()]
         upkeep.append(durability.watch(self.store))
         try:
             await _first(self._live(on_ready), *upkeep, *map(self._keep_up, sidelines))
@@ -114,9 +114,9 @@ class Service:
         on_ready()
         await _first(self._watch(runner), self._drain_when_asked())
         await self.intake.close()
-        self.roster.hand_back_all(engine_died=self.phase in ("dead", "hung"))
-        await _first(self.roster.empty.wait(), asyncio.sleep(_HAND_BACK_SECONDS))
-        if left := len(self.roster.jobs):
+        self.active.hand_back_all(engine_died=self.phase in ("dead", "hung"))
+        await _first(self.active.empty.wait(), asyncio.sleep(_HAND_BACK_SECONDS))
+        if left := len(self.active.jobs):
             log.warning("Redis is away; these jobs move on when their leases run out", jobs=left)
 
     async def _watch(self, runner: Runner) -> None:
@@ -124,7 +124,7 @@ class Service:
 
     def _engine_failed(self, how: Phase = "dead") -> None:
         if self.phase not in ("dead", "hung"):
-            log.error(f"the engine is {how}; handing its jobs back", jobs=len(self.roster.jobs))
+            log.error(f"the engine is {how}; handing its jobs back", jobs=len(self.active.jobs))
             self.phase = how
             self.intake.shut()
             self._stop_asked.set()
@@ -134,10 +134,10 @@ class Service:
         await self._stop_asked.wait()
         if self.phase == "ready":
             self.phase = "draining"
-            log.info("draining", jobs=len(self.roster.jobs), grace=self.settings.grace)
+            log.info("draining", jobs=len(self.active.jobs), grace=self.settings.grace)
         await self.intake.close()
         grace = asyncio.sleep(self.settings.grace)
-        await _first(self.roster.empty.wait(), self._hurry.wait(), grace)
+        await _first(self.active.empty.wait(), self._hurry.wait(), grace)
 
 
 async def _first(*work: Awaitable[Any]) -> None:

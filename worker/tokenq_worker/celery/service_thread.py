@@ -41,8 +41,8 @@ class ServiceThread:
         self._loop.call_soon_threadsafe(function)
 
     def wait_for_job(self, job_id: str, fence: str) -> None:
-        if job := self.service.roster.jobs.get((job_id, fence)):
-            job.outbox.settled.wait()
+        if job := self.service.active.jobs.get((job_id, fence)):
+            job.buffer.settled.wait()
 
     async def _run(self) -> None:
         sound = False
@@ -53,7 +53,7 @@ class ServiceThread:
         except Exception:
             log.exception("the worker failed")
         finally:
-            for key in list(self.service.roster.jobs):
-                self.service.roster.release(key)
+            for key in list(self.service.active.jobs):
+                self.service.active.release(key)
             self.outcome.set_result(0 if sound else 1)
             self._past_loading.set()

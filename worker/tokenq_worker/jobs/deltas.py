@@ -4,51 +4,51 @@ from tokenq_schemas.folding import Fields, fold
 from tokenq_schemas.requests import GenerationRequest, Request
 from tokenq_worker.engines.protocol import PromptInfo, Sent, Step
 from tokenq_worker.formatters.formatting import Formatting, NewFormatting
-from tokenq_worker.jobs.event_buffer import Outbox
-from tokenq_worker.jobs.resume import Seam, has_content
+from tokenq_worker.jobs.event_buffer import EventBuffer
+from tokenq_worker.jobs.resume import Resumption, has_content
 
 
-class Publisher:
+class DeltaMaker:
     def __init__(
-        self, request: Request, outbox: Outbox, new_formatting: NewFormatting | None
+        self, request: Request, buffer: EventBuffer, new_formatting: NewFormatting | None
     ) -> None:
         self.sent = {
-            delta["index"]: Sent(delta, str(delta["index"]) in outbox.progress.finishes)
-            for delta in fold(outbox.earlier)
+            delta["index"]: Sent(delta, str(delta["index"]) in buffer.progress.finishes)
+            for delta in fold(buffer.earlier)
         }
         """What earlier attempts published."""
         self.advanced = False
         """Whether this attempt has added to that."""
-        self._outbox = outbox
+        self._buffer = buffer
         self._outputs = set(request.outputs or () if isinstance(request, GenerationRequest) else ())
-        self._seam = Seam(self.sent) if self.sent else None
+        self._resumption = Resumption(self.sent) if self.sent else None
         self._published = set(self.sent)
         self._prompts: dict[int, PromptInfo] = {}
         self._new_formatting = new_formatting
         self._formatting: Formatting | None = None
         if not self.sent:
-            outbox.progress.discarded_tokens = 0  # a search that was cut off starts again
+            buffer.progress.discarded_tokens = 0  # a search that was cut off starts again
 
     def add(self, step: Step) -> None:
         """Raises Diverged."""
         if step.prompt:
             self._note_prompt(step.index, step.prompt)
         if step.discarded_tokens:
-            self._outbox.progress.discarded_tokens += step.discarded_tokens
-            self._outbox.note_progress()
+            self._buffer.progress.discarded_tokens += step.discarded_tokens
+            self._buffer.note_progress()
         delta: Fields | None = _delta_of(step)
-        if self._seam and delta:
-            delta = self._seam.trim(delta, last=step.finish_reason is not None)
+        if self._resumption and delta:
+            delta = self._resumption.trim(delta, last=step.finish_reason is not None)
         self._publish(step, delta)
 
     def start_over(self) -> None:
         """Take back all that was published, for a run from the start."""
         for index in sorted(self._published):
-            self._outbox.reset(index)
-        self._outbox.progress.finishes.clear()
-        self._outbox.progress.discarded_tokens = 0
-        self._outbox.note_progress()
-        self.sent, self._published, self._seam, self._formatting = {}, set(), None, None
+            self._buffer.reset(index)
+        self._buffer.progress.finishes.clear()
+        self._buffer.progress.discarded_tokens = 0
+        self._buffer.note_progress()
+        self.sent, self._published, self._resumption, self._formatting = {}, set(), None, None
 
     def _publish(self, step: Step, delta: Fields | None) -> None:
         if delta is None or not (step.token_ids or step.finish_reason or has_content(delta)):
@@ -62,27 +62,27 @@ class Publisher:
         if self._formatting:
             finish = (step.finish_reason, step.stop_reason) if step.finish_reason else None
             delta["formatted"] = self._formatting.feed(delta, finish)
-        self._outbox.add(delta)
+        self._buffer.add(delta)
         if step.finish_reason:
-            self._outbox.progress.finishes[str(step.index)] = step.finish_reason, step.stop_reason
-            self._outbox.note_progress()
+            self._buffer.progress.finishes[str(step.index)] = step.finish_reason, step.stop_reason
+            self._buffer.note_progress()
         elif step.extras and "prompt_token_ids" in delta:
-            self._outbox.seal()  # an echoed prompt is a delta of its own
+            self._buffer.seal()  # an echoed prompt is a delta of its own
 
     def _note_prompt(self, index: int, prompt: PromptInfo) -> None:
         self._prompts[index] = prompt
         if self._formatting is None:
             self._begin_formatting(prompt)
         counts = len(prompt.token_ids), prompt.cached_tokens
-        if self._outbox.progress.prompts.setdefault(str(prompt.index), counts) is counts:
-            self._outbox.note_progress()
+        if self._buffer.progress.prompts.setdefault(str(prompt.index), counts) is counts:
+            self._buffer.note_progress()
 
     def _begin_formatting(self, prompt: PromptInfo) -> None:
         """A new formatter is first shown what was sent."""
         if self._new_formatting:
             self._formatting = self._new_formatting(prompt)
             for index, choice in self.sent.items():
-                self._formatting.feed(choice.delta, self._outbox.progress.finishes.get(str(index)))
+                self._formatting.feed(choice.delta, self._buffer.progress.finishes.get(str(index)))
 
     def _add_outputs(self, step: Step, delta: Fields) -> None:
         values = {

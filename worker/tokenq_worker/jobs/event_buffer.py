@@ -11,13 +11,13 @@ from tokenq_store.redis.claims import Claim
 from tokenq_store.redis.records import Progress
 
 
-class Outbox:
-    """Deltas wait here and merge until the relay collects them, which numbers them as events.
+class EventBuffer:
+    """Deltas wait here and merge until the writer collects them, which numbers them as events.
 
     Events are kept until the job ends: they make its result, and repair a Redis that lost some.
     """
 
-    def __init__(self, claim: Claim, notify: Callable[["Outbox"], None]) -> None:
+    def __init__(self, claim: Claim, notify: Callable[["EventBuffer"], None]) -> None:
         self.key = claim.job_id, claim.fence
         self.earlier: list[Fields] = from_json(claim.earlier_events or "[]")
         self.progress = Progress.decode(claim.progress)

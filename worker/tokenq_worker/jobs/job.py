@@ -5,13 +5,13 @@ import time
 from dataclasses import dataclass, field
 
 from tokenq_store.redis.claims import Claim
-from tokenq_worker.jobs.event_buffer import Outbox
+from tokenq_worker.jobs.event_buffer import EventBuffer
 
 
 @dataclass(slots=True, eq=False)
 class Job:
     claim: Claim
-    outbox: Outbox
+    buffer: EventBuffer
     task: "asyncio.Task[None]" = field(init=False)
     claimed_at: float = field(default_factory=time.monotonic)
     sequences: int = 0
@@ -30,5 +30,5 @@ class Job:
 
     def hand_back(self, reason: str) -> None:
         """Stop generating, and return the job to the queue with its tokens."""
-        self.outbox.hand_back(reason)
+        self.buffer.hand_back(reason)
         self.task.cancel()

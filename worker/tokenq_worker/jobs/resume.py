@@ -1,6 +1,6 @@
 """Joins a new attempt to what earlier ones published.
 
-The engine always yields a choice from its start. The seam drops what readers already have, and
+The engine always yields a choice from its start. This drops what readers already have, and
 notices when the new attempt says something else.
 """
 
@@ -33,7 +33,7 @@ class _Prefix:
         return new[len(expected) :]
 
 
-class _ChoiceSeam:
+class _SentChoice:
     def __init__(self, sent: Fields) -> None:
         self._once = [name for name in _SENT_ONCE if name in sent]
         self._fields = {name: _Prefix(sent.get(name, "")) for name in TEXTS}
@@ -71,11 +71,11 @@ class _ChoiceSeam:
         return {"index": index, "function": rest} if any(rest.values()) else None
 
 
-class Seam:
+class Resumption:
     def __init__(self, sent: Mapping[int, Sent]) -> None:
         self._finished = {index for index, choice in sent.items() if choice.finished}
         self._choices = {
-            index: _ChoiceSeam(choice.delta)
+            index: _SentChoice(choice.delta)
             for index, choice in sent.items()
             if not choice.finished
         }

@@ -15,7 +15,7 @@ from tokenq_store.redis.records import check_format
 from tokenq_worker.engines.protocol import Diverged, Engine, EngineDead
 from tokenq_worker.formatters.formatting import FormatterError
 from tokenq_worker.formatters.registry import Formatters
-from tokenq_worker.jobs.deltas import Publisher
+from tokenq_worker.jobs.deltas import DeltaMaker
 from tokenq_worker.jobs.job import Job
 from tokenq_worker.logs import log, without_text
 from tokenq_worker.scheduling.admission import Admission
@@ -45,9 +45,9 @@ class Runner:
             request = self._validate(job)
             await self.admission.turn(job)
             await self._generate(job, request)
-            job.outbox.complete()
+            job.buffer.complete()
         except EngineDead:
-            job.outbox.hand_back("engine_died")
+            job.buffer.hand_back("engine_died")
             self.on_engine_death()
         except TokenqError as error:
             self._fail(job, "invalid_request", str(error), error)
@@ -77,37 +77,37 @@ class Runner:
 
     async def _generate(self, job: Job, request: Request) -> None:
         request, formatting = self.formatters.prepare(job.claim.job_id, request, self.engine.info)
-        job.outbox.streaming = request.stream
-        publisher = Publisher(request, job.outbox, formatting)
+        job.buffer.streaming = request.stream
+        deltas = DeltaMaker(request, job.buffer, formatting)
         try:
-            await self._publish(job, request, publisher)
+            await self._publish(job, request, deltas)
         except Diverged:
             log.warning("the job's tokens do not fit this model", job_id=job.claim.job_id)
-            publisher.start_over()
-            await self._publish(job, request, publisher)
+            deltas.start_over()
+            await self._publish(job, request, deltas)
 
-    async def _publish(self, job: Job, request: Request, publisher: Publisher) -> None:
+    async def _publish(self, job: Job, request: Request, deltas: DeltaMaker) -> None:
         job_id, tally = job.claim.job_id, self.tally
         per_choice = request.sequences // request.choices
-        self.admission.free_slots(job, per_choice * len(job.outbox.progress.finishes))
+        self.admission.free_slots(job, per_choice * len(job.buffer.progress.finishes))
         job.in_engine = True
-        async with aclosing(self.engine.generate(job_id, request, publisher.sent)) as steps:
+        async with aclosing(self.engine.generate(job_id, request, deltas.sent)) as steps:
             async for step in steps:
                 if not job.started:
                     self.admission.mark_started(job)
                 if step.prompt:
                     self._observe_first_token(job)
                     job.own_tokens += len(step.prompt.token_ids) - step.prompt.cached_tokens
-                if step.finish_reason and str(step.index) not in job.outbox.progress.finishes:
+                if step.finish_reason and str(step.index) not in job.buffer.progress.finishes:
                     self.admission.free_slots(job, per_choice)
                 count = len(step.token_ids)
                 job.own_tokens += count
                 tally.tokens += count
-                publisher.add(step)
-                job.advanced = publisher.advanced
+                deltas.add(step)
+                job.advanced = deltas.advanced
 
     def _observe_first_token(self, job: Job) -> None:
-        if not job.outbox.progress.prompts:
+        if not job.buffer.progress.prompts:
             seconds = job.claim.age_us / 1e6 + time.monotonic() - job.claimed_at
             for observe in self.tally.first_token_observers:
                 observe(job.claim.priority, seconds)
@@ -115,4 +115,4 @@ class Runner:
     def _fail(self, job: Job, code: str, message: str, cause: BaseException) -> None:
         details = {} if code == "invalid_request" else without_text(cause)
         log.warning("job failed", job_id=job.claim.job_id, code=code, **details)
-        job.outbox.fail(code, message)
+        job.buffer.fail(code, message)

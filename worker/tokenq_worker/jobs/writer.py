@@ -1,6 +1,6 @@
 """Writes what all jobs produced since the last write, in one script call.
 
-There is no timer: while a write is under way, or Redis is away, deltas merge in their outboxes.
+There is no timer: while a write is under way, or Redis is away, deltas merge in their buffers.
 """
 
 import asyncio
@@ -11,34 +11,34 @@ from typing import Any
 from tokenq_schemas.errors import TokenqError
 from tokenq_store.redis.connection import AsyncStore
 from tokenq_store.redis.scripts import Call
-from tokenq_worker.jobs.event_buffer import Outbox
+from tokenq_worker.jobs.event_buffer import EventBuffer
 from tokenq_worker.logs import log
 
 _BYTES_PER_WRITE = 64 * 1024 * 1024  # Redis refuses an argument of 512 MiB
 
 
-class Relay:
+class Writer:
     def __init__(self, store: AsyncStore, release: Callable[[tuple[str, str]], None]) -> None:
         """`release` gets the id and fence of each job that this worker is done with."""
         self._store = store
         self._release = release
-        self._ready: dict[Outbox, None] = {}  # ordered, so that jobs end in the order they did
+        self._ready: dict[EventBuffer, None] = {}  # ordered, so that jobs end in the order they did
         self._has_work = asyncio.Event()
 
-    def notify(self, outbox: Outbox) -> None:
+    def notify(self, buffer: EventBuffer) -> None:
         if not self._ready:
             self._has_work.set()
-        self._ready[outbox] = None
+        self._ready[buffer] = None
 
     async def run(self) -> None:
         while await self._has_work.wait():
             self._has_work.clear()
             lines: list[bytes] = []
             notes: list[str | bytes | int] = []
-            outboxes = self._collect(lines, notes)
-            over = {outbox.key for outbox in outboxes if outbox.ending} if notes else set()
+            buffers = self._collect(lines, notes)
+            over = {buffer.key for buffer in buffers if buffer.ending} if notes else set()
             refusals = await self._write(Call("write", b"\n".join(lines), *notes))
-            by_key = {outbox.key: outbox for outbox in outboxes} if refusals else {}
+            by_key = {buffer.key: buffer for buffer in buffers} if refusals else {}
             for job_id, fence, word, log_length in refusals:
                 if word == "behind":
                     log.warning("Redis lost events; sending them again", job_id=job_id)
@@ -49,16 +49,16 @@ class Relay:
             for key in over:
                 self._release(key)
 
-    def _collect(self, lines: list[bytes], notes: list[str | bytes | int]) -> list[Outbox]:
+    def _collect(self, lines: list[bytes], notes: list[str | bytes | int]) -> list[EventBuffer]:
         ready, self._ready = list(self._ready), {}
         size = 0
-        for count, outbox in enumerate(ready):
+        for count, buffer in enumerate(ready):
             if size > _BYTES_PER_WRITE:
                 for waiting in ready[count:]:
                     self.notify(waiting)
                 return ready[:count]
-            outbox.collect(lines, notes)
-            size += outbox.size  # its whole output goes with its ending
+            buffer.collect(lines, notes)
+            size += buffer.size  # its whole output goes with its ending
         return ready
 
     async def _write(self, call: Call) -> Any:

@@ -63,7 +63,7 @@ class Metrics:
         for phase in get_args(Phase):
             phases.add_metric([service.model, phase], phase == current)
         jobs = GaugeMetricFamily("tokenq_worker_jobs", "Jobs that it holds.", labels=["model"])
-        jobs.add_metric([service.model], len(service.roster.jobs))
+        jobs.add_metric([service.model], len(service.active.jobs))
         tokens = CounterMetricFamily("tokenq_tokens", "Tokens that it generated.", labels=["model"])
         tokens.add_metric([service.model], service.tally.tokens)
         yield from (phases, jobs, tokens)

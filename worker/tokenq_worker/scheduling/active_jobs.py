@@ -4,26 +4,26 @@ import asyncio
 
 from tokenq_store.redis.claims import Claim
 from tokenq_store.redis.connection import AsyncStore
-from tokenq_worker.jobs.event_buffer import Outbox
+from tokenq_worker.jobs.event_buffer import EventBuffer
 from tokenq_worker.jobs.job import Job
 from tokenq_worker.jobs.runner import Runner
-from tokenq_worker.jobs.writer import Relay
+from tokenq_worker.jobs.writer import Writer
 from tokenq_worker.logs import log
 from tokenq_worker.scheduling.preemption import make_room
 
 
-class Roster:
+class ActiveJobs:
     def __init__(self, store: AsyncStore) -> None:
         self.jobs: dict[tuple[str, str], Job] = {}
         """By job id and fence."""
-        self.relay = Relay(store, self.release)
+        self.writer = Writer(store, self.release)
         self.empty = asyncio.Event()
         self.empty.set()
         self._making_room: set[asyncio.Task[None]] = set()
 
     def start(self, claim: Claim, runner: Runner) -> None:
-        job = Job(claim, Outbox(claim, self.relay.notify))
-        self.jobs[job.outbox.key] = job
+        job = Job(claim, EventBuffer(claim, self.writer.notify))
+        self.jobs[job.buffer.key] = job
         self.empty.clear()
         runner.admission.enter(job)
         job.task = asyncio.create_task(runner.run(job))
@@ -39,8 +39,8 @@ class Roster:
         if job is None:
             return
         job.task.cancel()
-        job.outbox.settled.set()
-        how, detail = job.outbox.ending or ("ended elsewhere", "")
+        job.buffer.settled.set()
+        how, detail = job.buffer.ending or ("ended elsewhere", "")
         if how == "hand_back":
             log.info("job handed back", job_id=key[0], reason=detail)
         else:
@@ -51,8 +51,8 @@ class Roster:
     def checkpoint(self) -> None:
         """Publish what the jobs that do not stream have produced."""
         for job in self.jobs.values():
-            if job.outbox.pending:
-                self.relay.notify(job.outbox)
+            if job.buffer.pending:
+                self.writer.notify(job.buffer)
 
     def hand_back_all(self, engine_died: bool) -> None:
         for job in self.jobs.values():

@@ -9,16 +9,16 @@ from tokenq_store.redis.connection import AsyncStore
 from tokenq_store.redis.scripts import Call
 from tokenq_worker.jobs.runner import Runner
 from tokenq_worker.logs import log
-from tokenq_worker.scheduling.active_jobs import Roster
+from tokenq_worker.scheduling.active_jobs import ActiveJobs
 
 _NO_ROOM = Room(0, 0, 0, 0, 0)
 _PAUSE_AFTER_ERROR = 0.5
 
 
 class Intake:
-    def __init__(self, store: AsyncStore, roster: Roster, model: str, worker: str) -> None:
+    def __init__(self, store: AsyncStore, active: ActiveJobs, model: str, worker: str) -> None:
         self._store = store
-        self._roster = roster
+        self._active = active
         self._claimer = Claimer(store, model, worker)
         self._nudge = store.keys.nudge(worker)
         self._doorbells = [store.keys.doorbells(model, priority) for priority in PRIORITIES]
@@ -70,7 +70,7 @@ class Intake:
             self._problem = ""
             if runner:
                 for claim in claims:
-                    self._roster.start(claim, runner)
+                    self._active.start(claim, runner)
             self.review()
             return claims
 

@@ -13,7 +13,7 @@ from tokenq_store.redis.scripts import Call
 from tokenq_worker.engines.protocol import EngineInfo
 from tokenq_worker.jobs.runner import Tally
 from tokenq_worker.logs import log
-from tokenq_worker.scheduling.active_jobs import Roster
+from tokenq_worker.scheduling.active_jobs import ActiveJobs
 from tokenq_worker.settings import WorkerSettings
 
 
@@ -23,7 +23,7 @@ class Heartbeat:
         store: AsyncStore,
         settings: WorkerSettings,
         model: str,
-        roster: Roster,
+        active: ActiveJobs,
         tally: Tally,
         phase: Callable[[], Phase],
     ) -> None:
@@ -32,7 +32,7 @@ class Heartbeat:
         self._store = store
         self._settings = settings
         self._model = model
-        self._roster = roster
+        self._active = active
         self._tally = tally
         self._phase = phase
         self._started_at = time.time()
@@ -42,7 +42,7 @@ class Heartbeat:
         reachable = True
         while True:
             await asyncio.sleep(self._settings.tick)
-            self._roster.checkpoint()
+            self._active.checkpoint()
             try:
                 await self.beat()
             except TokenqError as error:
@@ -66,13 +66,13 @@ class Heartbeat:
         if taken and taken != self._lost_names:
             log.warning("new jobs for these names go to another model", names=dict(taken))
         self._lost_names = taken
-        held = chain.from_iterable(self._roster.jobs)
+        held = chain.from_iterable(self._active.jobs)
         beat = Call("heartbeat", self._settings.name, self._model, self._report(), *held)
         for job_id, fence, word in await run(beat, patience):
             if word == "fenced":
-                self._roster.release((job_id, fence))
-            elif job := self._roster.jobs.get((job_id, fence)):
-                job.outbox.vouch()
+                self._active.release((job_id, fence))
+            elif job := self._active.jobs.get((job_id, fence)):
+                job.buffer.vouch()
         for job_id in await run(Call("sweep", self._model), patience):
             log.warning("recovered a job whose lease ran out", job_id=job_id)
 
@@ -93,7 +93,7 @@ class Heartbeat:
             phase=self._phase(),
             pid=os.getpid(),
             started_at=self._started_at,
-            jobs=len(self._roster.jobs),
+            jobs=len(self._active.jobs),
             slots=self._info.slots if self._info else None,
             tokens_per_second=round((tokens - tokens_then) / max(now - then, 1e-3), 1),
         ).to_json()

@@ -36,8 +36,8 @@ async def make_room(job: Job, admission: Admission, engine: Engine) -> None:
 
 def _can_give_way(job: Job) -> bool:
     """One that has moved before must have something to keep, or a search would never end."""
-    would_lose_its_work_again = job.outbox.earlier and job.started and not job.advanced
-    return not (job.urgent or job.outbox.ending or would_lose_its_work_again)
+    would_lose_its_work_again = job.buffer.earlier and job.started and not job.advanced
+    return not (job.urgent or job.buffer.ending or would_lose_its_work_again)
 
 
 def _victims(jobs: Iterable[Job], slots: int, tokens: int) -> list[Job]:

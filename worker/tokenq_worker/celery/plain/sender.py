@@ -60,7 +60,7 @@ class Sender:
             task_default_queue=settings.celery_default_queue,
             result_expires=settings.celery_result_expires,
             result_cache_max=-1,
-            # After these, the outbox retries.
+            # After these, the buffer retries.
             result_backend_transport_options={"retry_policy": {"max_retries": 2}},
         )
         app.backend = _Backend(app=app)

@@ -90,13 +90,13 @@ class VllmEngine:
         yield Step(plan.index, "", [], "stop", prompt=prompt, extras=extras)
 
     def steps(self) -> int:
-        return self._backend.progress.steps.total()
+        return self._backend.stats.steps.total()
 
     def busy_ranks(self) -> Mapping[int, int]:
-        return {rank: self._backend.progress.steps[rank] for rank in self._backend.busy_ranks()}
+        return {rank: self._backend.stats.steps[rank] for rank in self._backend.busy_ranks()}
 
     def free_cache_tokens(self) -> int:
-        used = sum(self._backend.progress.cache_usage.values()) / self._backend.ranks
+        used = sum(self._backend.stats.cache_usage.values()) / self._backend.ranks
         return round((self.info.cache_tokens or 0) * (1 - used))
 
     def alive(self) -> bool:

@@ -27,7 +27,7 @@ from tokenq_worker.engines.vllm.core.scheduler import extended
 from tokenq_worker.engines.vllm.logprobs import TokenTexts
 
 
-class Progress(StatLoggerBase):  # type: ignore[misc]
+class StepStats(StatLoggerBase):  # type: ignore[misc]
     """Hears of every step of the scheduler, also of those that only prefill."""
 
     def __init__(self) -> None:
@@ -67,11 +67,11 @@ class Backend:
             scheduler.scheduler_cls = partial(extended, scheduler.get_scheduler_cls())
             config.parallel_config.worker_extension_cls = f"{Extension.__module__}.Extension"
         self.constraints = Constraints(not config.structured_outputs_config.disable_any_whitespace)
-        self.progress = progress = Progress()
+        self.stats = stats = StepStats()
         self.llm = AsyncLLM.from_vllm_config(
-            config, usage_context=usage, stat_loggers=[lambda *_: progress], disable_log_stats=True
+            config, usage_context=usage, stat_loggers=[lambda *_: stats], disable_log_stats=True
         )
-        if args.disable_log_stats:  # those of each request; Progress still hears of each step
+        if args.disable_log_stats:  # those of each request; StepStats still hears of each step
             self.llm.log_stats = self.llm.output_processor.log_stats = False
         # With no tasks it sets up the renderer and no HTTP handlers. Adapters need the real loop.
         state = SimpleNamespace()

@@ -159,7 +159,7 @@ def _sampling_params(backend: Backend, request: GenerationRequest, asked: Any) -
     params.prompt_logprobs = max((count for count in wanted if count is not None), default=None)
     params.skip_reading_prefix_cache = params.prompt_logprobs is not None
     if (ranked or not request.stream) and not request.stop:
-        steps = int(_CHECKPOINT_SECONDS / max(backend.progress.step_seconds, 1e-3))
+        steps = int(_CHECKPOINT_SECONDS / max(backend.stats.step_seconds, 1e-3))
         params.stream_interval = max(1, min(steps, _MAX_STREAM_INTERVAL))
     return params
 

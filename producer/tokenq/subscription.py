@@ -1,4 +1,4 @@
-"""Where the hub leaves messages for one reader."""
+"""Where the subscriber leaves messages for one reader."""
 
 from collections import deque
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from collections.abc import Callable
 _CAPACITY = 128
 
 
-class Mailbox:
+class Subscription:
     """Bounded: a reader that falls behind loses the oldest messages and reads them from the log."""
 
     __slots__ = ("channel", "heard", "messages", "stale", "wake")
@@ -18,7 +18,7 @@ class Mailbox:
         self.stale = False
         """Something may have been missed, so the reader should ask Redis."""
         self.heard = False
-        """A message came since the hub last looked."""
+        """A message came since the subscriber last looked."""
 
     def put(self, message: str) -> None:
         self.messages.append(message)

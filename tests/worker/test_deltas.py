@@ -1,4 +1,4 @@
-"""The seam between attempts, without Redis: whatever the cut, readers end up with the last run."""
+"""Going on from an earlier attempt: whatever the cut, readers end up with one whole run."""
 
 import json
 
@@ -11,8 +11,8 @@ from tokenq_schemas.folding import fold
 from tokenq_schemas.requests import parse_request
 from tokenq_store.redis.claims import Claim
 from tokenq_worker.engines.protocol import Diverged, PromptInfo, Step
-from tokenq_worker.jobs.deltas import Publisher
-from tokenq_worker.jobs.event_buffer import Outbox
+from tokenq_worker.jobs.deltas import DeltaMaker
+from tokenq_worker.jobs.event_buffer import EventBuffer
 
 REQUEST = parse_request({"prompt": "a", "n": 2, "outputs": ["num_output_tokens"]})
 token = st.tuples(st.integers(0, 2), st.text("ab", max_size=2), st.text("xy", max_size=2))
@@ -44,18 +44,18 @@ def attempt(steps, earlier=(), progress=""):
     """The events and progress in Redis after these steps."""
     log = len(earlier), json.dumps(earlier)
     claim = Claim("fence", "id", "normal", "", 0, 2, 1, "", progress, *log, 0, 1, "m")
-    outbox = Outbox(claim, lambda _: None)
-    publisher = Publisher(REQUEST, outbox, None)
+    buffer = EventBuffer(claim, lambda _: None)
+    deltas = DeltaMaker(REQUEST, buffer, None)
     events = list(earlier)
     waiting = list(steps)
     while waiting:
         try:
-            publisher.add(waiting.pop(0))
+            deltas.add(waiting.pop(0))
         except Diverged:
-            publisher.start_over()
+            deltas.start_over()
             waiting = list(steps)
         lines, notes = [], []
-        outbox.collect(lines, notes)
+        buffer.collect(lines, notes)
         events += [json.loads(line.split(b" ", 3)[3]) for line in lines]
         progress = notes[3] if notes else progress
     return events, progress
@@ -87,10 +87,12 @@ def test_readers_end_up_with_one_whole_run_of_each_choice(first, other, cut, ord
 @pytest.mark.parametrize(("text", "cause"), [("\ud83d", "Unicode"), ("x" * 999, "limit of 999")])
 def test_output_that_cannot_be_stored_fails_its_job(monkeypatch, text, cause):
     monkeypatch.setattr(limits, "MAX_OUTPUT_BYTES", 999)
-    outbox = Outbox(Claim("fence", "id", "normal", "", 0, 1, 1, "", "", 1, "", 0, 1, "m"), bool)
-    outbox.add({"index": 0, "text": text, "token_ids": [1]})
-    outbox.hand_back("shutdown")
+    buffer = EventBuffer(
+        Claim("fence", "id", "normal", "", 0, 1, 1, "", "", 1, "", 0, 1, "m"), bool
+    )
+    buffer.add({"index": 0, "text": text, "token_ids": [1]})
+    buffer.hand_back("shutdown")
     lines, notes = [], []
-    outbox.collect(lines, notes)
+    buffer.collect(lines, notes)
     assert (lines, notes[-2]) == ([], "failed")
     assert cause in json.loads(notes[-1])["message"]

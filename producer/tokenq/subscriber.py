@@ -1,7 +1,7 @@
 """One pub/sub connection for all the readers of a client.
 
-Pub/sub only makes delivery prompt. Whenever a message may have been missed, the hub pokes the
-reader, which then asks the log.
+Pub/sub only makes delivery prompt. Whenever a message may have been missed, the subscriber pokes
+the reader, which then asks the log.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from typing import Any
 from redis import RedisError
 from redis.asyncio.connection import AbstractConnection
 
-from tokenq.mailbox import Mailbox
+from tokenq.subscription import Subscription
 from tokenq_schemas.errors import TokenqError
 from tokenq_store.redis.address import Address
 from tokenq_store.redis.connection import is_disk_error
@@ -24,12 +24,12 @@ _TICK = 5.0
 _RECONNECT_PAUSE = 0.2
 
 
-class Hub:
+class Subscriber:
     """Use it from one event loop. It is connected only while it has readers."""
 
     def __init__(self, address: Address) -> None:
         self._address = address
-        self._mailboxes: dict[str, set[Mailbox]] = {}
+        self._subscriptions: dict[str, set[Subscription]] = {}
         self._subscribed: set[str] = set()
         self._changed: set[str] = set()
         self._has_changes = asyncio.Event()
@@ -37,22 +37,22 @@ class Hub:
         self._closed = False
         self._task: asyncio.Task[None] | None = None
 
-    def add(self, mailbox: Mailbox) -> None:
-        self._mailboxes.setdefault(mailbox.channel, set()).add(mailbox)
-        if mailbox.channel in self._subscribed:
-            mailbox.poke()  # no confirmation will come to do it
-        self._note_change(mailbox.channel)
+    def add(self, subscription: Subscription) -> None:
+        self._subscriptions.setdefault(subscription.channel, set()).add(subscription)
+        if subscription.channel in self._subscribed:
+            subscription.poke()  # no confirmation will come to do it
+        self._note_change(subscription.channel)
         if self._closed:
-            mailbox.wake()
+            subscription.wake()
         elif self._task is None or self._task.done():
             self._task = asyncio.get_running_loop().create_task(self._run())
 
-    def remove(self, mailbox: Mailbox) -> None:
-        mailboxes = self._mailboxes[mailbox.channel]
-        mailboxes.remove(mailbox)
-        if not mailboxes:
-            del self._mailboxes[mailbox.channel]
-            self._note_change(mailbox.channel)
+    def remove(self, subscription: Subscription) -> None:
+        subscriptions = self._subscriptions[subscription.channel]
+        subscriptions.remove(subscription)
+        if not subscriptions:
+            del self._subscriptions[subscription.channel]
+            self._note_change(subscription.channel)
 
     def check_open(self) -> None:
         """For a reader that is about to wait, as nobody would wake it. Safe from any thread."""
@@ -61,8 +61,8 @@ class Hub:
 
     async def close(self) -> None:
         self._closed = True
-        for mailbox in self._everyone():
-            mailbox.wake()
+        for subscription in self._everyone():
+            subscription.wake()
         while self._task and self._task.cancel():  # on Python 3.11, redis-py can swallow one
             await asyncio.wait([self._task], timeout=_RECONNECT_PAUSE)
 
@@ -70,18 +70,22 @@ class Hub:
         self._changed.add(channel)
         self._has_changes.set()
 
-    def _everyone(self) -> list[Mailbox]:
-        return [mailbox for mailboxes in self._mailboxes.values() for mailbox in mailboxes]
+    def _everyone(self) -> list[Subscription]:
+        return [
+            subscription
+            for subscriptions in self._subscriptions.values()
+            for subscription in subscriptions
+        ]
 
     async def _run(self) -> None:
-        while self._mailboxes:
+        while self._subscriptions:
             pool: Any = self._address.async_pool(socket_timeout=None, health_check_interval=0)
             connection = pool.make_connection()
             try:
                 await self._serve(connection)
             except* (RedisError, OSError):
-                for mailbox in self._everyone():
-                    mailbox.poke()
+                for subscription in self._everyone():
+                    subscription.poke()
                 await asyncio.sleep(_RECONNECT_PAUSE)
             finally:
                 self._subscribed.clear()
@@ -94,7 +98,7 @@ class Hub:
     async def _serve(self, connection: AbstractConnection) -> None:
         async with asyncio.timeout(_TICK):
             await connection.connect()
-        self._changed = set(self._mailboxes)
+        self._changed = set(self._subscriptions)
         self._has_changes.set()
         async with asyncio.TaskGroup() as group:
             receiver = group.create_task(self._receive(connection))
@@ -113,17 +117,17 @@ class Hub:
                 reply = ["pong"]
             self._answered = True
             if reply[0] == "message":
-                for mailbox in self._mailboxes.get(reply[1], ()):
-                    mailbox.put(reply[2])
+                for subscription in self._subscriptions.get(reply[1], ()):
+                    subscription.put(reply[2])
             elif reply[0] == "subscribe":
-                for mailbox in self._mailboxes.get(reply[1], ()):
-                    mailbox.poke()
+                for subscription in self._subscriptions.get(reply[1], ()):
+                    subscription.poke()
 
     async def _send_changes(self, connection: AbstractConnection) -> None:
         while await self._has_changes.wait():
             self._has_changes.clear()
             changed, self._changed = self._changed, set()
-            wanted = {channel for channel in changed if channel in self._mailboxes}
+            wanted = {channel for channel in changed if channel in self._subscriptions}
             new, old = wanted - self._subscribed, (changed - wanted) & self._subscribed
             self._subscribed |= new
             self._subscribed -= old
@@ -134,7 +138,7 @@ class Hub:
 
     async def _watch(self, connection: AbstractConnection) -> None:
         """Returns when the readers are gone, and raises when Redis is."""
-        while self._mailboxes:
+        while self._subscriptions:
             self._answered = False
             await connection.send_command("PING")
             await asyncio.sleep(_TICK)
@@ -142,10 +146,10 @@ class Hub:
                 raise TimeoutError
             if self._address.master:
                 await _check_master(connection)
-            for mailbox in self._everyone():
-                if not mailbox.heard:
-                    mailbox.poke()
-                mailbox.heard = False
+            for subscription in self._everyone():
+                if not subscription.heard:
+                    subscription.poke()
+                subscription.heard = False
 
 
 async def _check_master(connection: Any) -> None:
@@ -170,7 +174,7 @@ def background_loop() -> asyncio.AbstractEventLoop:
 @cache
 def _start_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="tokenq-hub", daemon=True).start()
+    threading.Thread(target=loop.run_forever, name="tokenq-subscriber", daemon=True).start()
     return loop
 
 
