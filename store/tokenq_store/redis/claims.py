@@ -50,7 +50,7 @@ class Claimer:
     async def claim(self, room: Room) -> list[Claim]:
         fence = token_hex(6)
         call = Call("claim", *self._identity, fence, self._anchor, *room)
-        claims = [Claim(fence, *fields) for fields in await self._store.run(call, patience=0)]
+        claims = [Claim(fence, *fields) for fields in await self._store.run(call, retry_for=0)]
         for claim in claims:
             self._anchor = claim.prefix or self._anchor
         return claims

@@ -4,7 +4,7 @@ import asyncio
 import threading
 import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import redis
 import redis.asyncio
@@ -15,7 +15,9 @@ from tokenq_schemas.errors import RedisFull, RedisUnavailable
 from tokenq_schemas.settings import Settings
 from tokenq_store.redis.address import Address
 from tokenq_store.redis.keys import FORMAT, PRIORITY_STEPS, TASK_NAME, Keys, list_suffix
-from tokenq_store.redis.scripts import Call
+from tokenq_store.redis.scripts import Call, Operation
+
+T = TypeVar("T")
 
 _REFUSALS = (exceptions.AuthenticationError, exceptions.NoPermissionError)
 _OUTAGES = (
@@ -74,7 +76,7 @@ class _BaseStore:
     def _found_master(self) -> None:
         self._master_check_at = time.monotonic() + _MASTER_CHECK_SECONDS
 
-    def _pause(self, error: redis.RedisError, began: float, patience: float | None) -> float:
+    def _pause(self, error: redis.RedisError, began: float, retry_for: float | None) -> float:
         """How long to wait before the next try. Raises if there is not to be one."""
         where = f"Redis at {self.address.label}"
         reason = " ".join(str(error).split()).rstrip(".")
@@ -93,7 +95,7 @@ class _BaseStore:
         waited = time.monotonic() - began
         # A Redis that has never answered is more likely a wrong URL than an outage.
         was_there = self._has_answered or on_disk or isinstance(error, exceptions.BusyLoadingError)
-        if was_there and waited < (self.settings.call_patience if patience is None else patience):
+        if was_there and waited < (self.settings.call_patience if retry_for is None else retry_for):
             return min(max(waited, _SHORTEST_PAUSE), _LONGEST_PAUSE)
         if on_disk:
             raise RedisUnavailable(f"{where} {DISK_FULL}") from None
@@ -115,7 +117,18 @@ class Store(_BaseStore):
         self.redis = redis.Redis.from_pool(self._pool)
         self._turns = threading.Semaphore(settings.max_connections)
 
-    def run(self, call: Call, patience: float | None = None) -> Any:
+    def run(self, operation: Operation[T] | Call, retry_for: float | None = None) -> T | Any:
+        """In an outage each call is repeated for `retry_for` seconds, or `call_patience`."""
+        if isinstance(operation, Call):
+            return self.call(operation, retry_for)
+        reply = None
+        try:
+            while True:
+                reply = self.call(operation.send(reply), retry_for)
+        except StopIteration as end:
+            return end.value
+
+    def call(self, call: Call, retry_for: float | None = None) -> Any:
         began = time.monotonic()
         while True:
             try:
@@ -123,10 +136,10 @@ class Store(_BaseStore):
                     reply = self._evaluate(call)
             except redis.RedisError as error:
                 if is_disk_error(error) and (reading := call.without_writes()):
-                    return self.run(reading, patience)
+                    return self.call(reading, retry_for)
                 if isinstance(error, _WRONG_SERVER):
                     self._pool.disconnect(inuse_connections=False)
-                time.sleep(self._pause(error, began, patience))
+                time.sleep(self._pause(error, began, retry_for))
             else:
                 self._has_answered = True
                 return reply
@@ -155,7 +168,17 @@ class AsyncStore(_BaseStore):
         self.turns = asyncio.Semaphore(settings.max_connections)
         """Hold one while using `redis` directly, as its pool raises instead of waiting."""
 
-    async def run(self, call: Call, patience: float | None = None) -> Any:
+    async def run(self, operation: Operation[T] | Call, retry_for: float | None = None) -> T | Any:
+        if isinstance(operation, Call):
+            return await self.call(operation, retry_for)
+        reply = None
+        try:
+            while True:
+                reply = await self.call(operation.send(reply), retry_for)
+        except StopIteration as end:
+            return end.value
+
+    async def call(self, call: Call, retry_for: float | None = None) -> Any:
         began = time.monotonic()
         while True:
             try:
@@ -163,11 +186,11 @@ class AsyncStore(_BaseStore):
                     reply = await self._evaluate(call)
             except redis.RedisError as error:
                 if is_disk_error(error) and (reading := call.without_writes()):
-                    return await self.run(reading, patience)
+                    return await self.call(reading, retry_for)
                 if isinstance(error, _WRONG_SERVER):
                     with suppress(redis.RedisError):
                         await self._pool.disconnect(inuse_connections=False)
-                await asyncio.sleep(self._pause(error, began, patience))
+                await asyncio.sleep(self._pause(error, began, retry_for))
             else:
                 self._has_answered = True
                 return reply

@@ -5,11 +5,13 @@ Redis refuses any script that may write while its disk is full. One with a line
 """
 
 import re
+from collections.abc import Generator
 from copy import copy
 from dataclasses import dataclass
 from functools import cache
 from hashlib import sha1
 from importlib.resources import files
+from typing import Any, TypeVar
 
 _INCLUDE = re.compile(r"^--include (.+)$", re.MULTILINE)
 _ALSO_WITHOUT_WRITES = "\n--also without writes\n"
@@ -67,3 +69,8 @@ class Call:
         other = copy(self)
         other.script = self.script.without_writes
         return other
+
+
+T = TypeVar("T")
+Operation = Generator[Call, Any, T]
+"""What a verb returns: it yields script calls and is sent their replies. A store runs it."""

@@ -65,7 +65,7 @@ class Writer:
         problem = ""
         while True:
             try:
-                return await self._store.run(call, patience=math.inf)
+                return await self._store.run(call, retry_for=math.inf)
             except TokenqError as error:
                 if problem != (problem := str(error)):
                     log.error("cannot write to Redis; trying again", reason=problem)

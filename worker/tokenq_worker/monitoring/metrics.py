@@ -47,7 +47,7 @@ class Metrics:
     def collect(self) -> Iterator[Metric]:
         yield from self._of_worker()
         try:
-            models = read_overview(self._store.run(Call("overview"), patience=0))
+            models = read_overview(self._store.run(Call("overview"), retry_for=0))
         except TokenqError:
             models = None
         yield GaugeMetricFamily(
