@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks import report, rows
 from benchmarks.bench import Bench
-from tests.support.processes import ROOT
+from harness.processes import ROOT
 
 # Those that share engines are neighbours.
 NAMES = ["backlog", "interactive", "streams", "gateway", "cpu", "features", "ceilings"]

@@ -9,7 +9,7 @@ from functools import partial
 from benchmarks import loads
 from benchmarks.bench import Meter
 from benchmarks.engines import TOKENQ
-from tests.support.stack import MODEL
+from harness.stack import MODEL
 
 ENGINES = []
 _GPU_PACE = "0.02"  # seconds a step; slow enough that each token is an event of its own

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from benchmarks import loads
 from benchmarks.drivers import Http, Queue
-from tests.support.gateway import Gateway
-from tests.support.models import CHAT_FLAGS, CHAT_MODEL, TINY_FLAGS
-from tests.support.redis_server import RedisServer
-from tests.support.stack import Stack
-from tests.support.vllm_serve import vllm_serve
+from harness.gateway import Gateway
+from harness.models import CHAT_FLAGS, CHAT_MODEL, TINY_FLAGS
+from harness.redis_server import RedisServer
+from harness.stack import Stack
+from harness.vllm_serve import vllm_serve
 
 TOKENQ = str(Path(sys.executable).with_name("tokenq"))
 START_SECONDS = 400

@@ -16,7 +16,7 @@ from benchmarks import loads
 from benchmarks.bench import Meter
 from benchmarks.engines import ONE_LAYER, TOKENQ, Engine
 from benchmarks.feature_loads import ADAPTER, FEATURES
-from tests.support.models import EMBEDDING_MODEL
+from harness.models import EMBEDDING_MODEL
 from tokenq import TextStreamer
 
 ENGINES = []  # it shares none

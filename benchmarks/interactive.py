@@ -7,7 +7,7 @@ from statistics import mean
 from benchmarks import loads
 from benchmarks.bench import Meter
 from benchmarks.engines import CACHE_BLOCKS, SMALL_CACHE
-from tests.support.processes import wait_until
+from harness.processes import wait_until
 
 ENGINES = [SMALL_CACHE]
 

@@ -10,7 +10,7 @@ from statistics import median
 import psutil
 
 from benchmarks.rows import figure
-from tests.support.redis_server import SERVER
+from harness.redis_server import SERVER
 
 BEGIN, END = "<!-- results -->", "<!-- end of results -->"
 CHART = "images/benchmarks.png"

@@ -4,10 +4,10 @@ import signal
 import hypothesis
 import pytest
 
+from harness.processes import free_port
+from harness.redis_server import RedisServer
+from harness.stack import Stack
 from tests.support.blocking import Blocking
-from tests.support.processes import free_port
-from tests.support.redis_server import RedisServer
-from tests.support.stack import Stack
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -66,7 +66,7 @@ def served(redis_server, tmp_path_factory):
 @pytest.fixture(scope="session")
 def real_stack(redis_server, tmp_path_factory):
     """A shared stack with one worker on real vLLM, which is `real_stack.shared_worker`."""
-    from tests.support import models
+    from harness import models
 
     folder = tmp_path_factory.mktemp("real")
     with Stack(redis_server.url, folder) as stack:

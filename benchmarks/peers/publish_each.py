@@ -7,8 +7,8 @@ import uvloop
 from pydantic_core import to_json
 from redis import Redis
 
-from tests.support import scripted_engine
 from tokenq_schemas.requests import parse_request
+from tokenq_worker.engines import fake
 
 
 def run(flags, requests, redis_url=None):
@@ -17,7 +17,7 @@ def run(flags, requests, redis_url=None):
 
 
 async def _run(flags, requests, redis):
-    engine = await scripted_engine.load("scripted", flags)
+    engine = await fake.load("scripted", flags)
 
     async def stream(job_id, request):
         tokens = 0

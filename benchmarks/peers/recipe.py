@@ -6,7 +6,7 @@ from secrets import token_hex
 from celery import Celery
 from pydantic_core import from_json
 
-from tests.support.processes import Process, clean_env
+from harness.processes import Process, clean_env
 from tokenq_worker.engine import default_environment
 
 _PATIENCE = 120

@@ -8,7 +8,7 @@ from itertools import count
 
 import psutil
 
-from tests.support.processes import is_running
+from harness.processes import is_running
 
 LEASE = 1.5
 FAULTS = (

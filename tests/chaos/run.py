@@ -3,11 +3,11 @@
 import random
 from contextlib import closing
 
+from harness.redis_server import RedisServer
+from harness.stack import FAKE, MODEL, Stack
 from tests.chaos import checker
 from tests.chaos.fleet import FAULTS, Fleet
 from tests.chaos.workload import PATIENCE, RawSubscriber, Readers, plan
-from tests.support.redis_server import RedisServer
-from tests.support.stack import MODEL, SCRIPTED, Stack
 from tokenq_schemas.events import State
 
 _MOST_WAITING = 300
@@ -17,7 +17,7 @@ def run_chaos(folder, seed, jobs, faults, workers=3, unfenced=False, kinds=FAULT
     rng = random.Random(seed)
     planned = [plan(number, rng) for number in range(jobs)]
     schedule = [fault for _ in range(faults) for fault in rng.sample(kinds, len(kinds))][:faults]
-    engine = "tests.chaos.unfenced:load" if unfenced else SCRIPTED
+    engine = "tests.chaos.unfenced:load" if unfenced else FAKE
     with (
         RedisServer(folder / "redis") as server,
         Stack(server.url, folder) as stack,

@@ -1,7 +1,7 @@
 """The scripted engine, in a worker whose scripts accept any fence."""
 
-from tests.support import scripted_engine
 from tokenq_store.redis import scripts
+from tokenq_worker.engines import fake
 
 FENCE_CHECK = "redis.call('HGET', key('job', id), 'fence') == fence"
 
@@ -11,4 +11,4 @@ async def load(model, flags):
     assert FENCE_CHECK in read("write")
     scripts._read = lambda name: read(name).replace(FENCE_CHECK, "true")
     scripts.script.cache_clear()
-    return await scripted_engine.load(model, flags)
+    return await fake.load(model, flags)

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 
 import redis
 
-from tests.support.scripted_engine import expected_text
 from tokenq_schemas.errors import TokenqError
+from tokenq_worker.engines.fake import expected_text
 
 PATIENCE = 180
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 import httpx
 import pytest
 
-from tests.support.processes import ROOT, Process
+from harness.processes import ROOT, Process
 
 
 @pytest.fixture

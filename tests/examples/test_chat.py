@@ -5,9 +5,9 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.gateway import Gateway
-from tests.support.processes import free_port
-from tests.support.scripted_engine import expected_text
+from harness.gateway import Gateway
+from harness.processes import free_port
+from tokenq_worker.engines.fake import expected_text
 
 pytestmark = pytest.mark.slow
 MARKUP = "<img src=x onerror=\"document.title='run'\"><b>bold</b>"

@@ -1,8 +1,8 @@
 import httpx
 import pytest
 
-from tests.support.processes import free_port
-from tests.support.scripted_engine import expected_text
+from harness.processes import free_port
+from tokenq_worker.engines.fake import expected_text
 
 
 @pytest.mark.slow

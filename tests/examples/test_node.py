@@ -3,9 +3,9 @@ import subprocess
 
 import pytest
 
-from tests.support.processes import ROOT, wait_until
-from tests.support.scripted_engine import expected_text
-from tests.support.stack import MODEL
+from harness.processes import ROOT, wait_until
+from harness.stack import MODEL
+from tokenq_worker.engines.fake import expected_text
 
 pytestmark = pytest.mark.slow
 

@@ -5,8 +5,8 @@ import signal
 import psutil
 import pytest
 
-from tests.support import models
-from tests.support.processes import is_running, wait_until
+from harness import models
+from harness.processes import is_running, wait_until
 from tests.support.streams import check_stream, take_tokens
 
 pytestmark = pytest.mark.engine

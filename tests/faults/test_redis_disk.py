@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.gateway import Gateway
+from harness.gateway import Gateway
+from harness.stack import MODEL
 from tests.support.outages import (
     LiveReader,
     answers_ping,
@@ -14,10 +15,9 @@ from tests.support.outages import (
     loaded_once,
     runs_a_job,
 )
-from tests.support.scripted_engine import expected_text
-from tests.support.stack import MODEL
 from tests.support.streams import check_stream
 from tokenq import RedisUnavailable, WaitTimeout
+from tokenq_worker.engines.fake import expected_text
 
 pytestmark = pytest.mark.slow
 

@@ -5,10 +5,10 @@ import signal
 
 import pytest
 
+from harness.gateway import Gateway, data_of
+from harness.processes import wait_until
+from harness.stack import MODEL
 from tests.support.command import run
-from tests.support.gateway import Gateway, data_of
-from tests.support.processes import wait_until
-from tests.support.stack import MODEL
 from tests.support.streams import check_stream, take_tokens
 from tokenq import StreamReset
 from tokenq_schemas.events import EVENT

@@ -2,10 +2,10 @@
 
 import pytest
 
+from harness.stack import MODEL
 from tests.support.outages import LiveReader, answers_ping, complaints, loaded_once, runs_a_job
-from tests.support.scripted_engine import expected_text
-from tests.support.stack import MODEL
 from tokenq_schemas.errors import RedisFull
+from tokenq_worker.engines.fake import expected_text
 
 pytestmark = pytest.mark.slow
 

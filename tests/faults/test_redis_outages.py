@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 import pytest
 
+from harness.processes import wait_until
+from harness.stack import MODEL
 from tests.support.outages import (
     LiveReader,
     answers_ping,
@@ -15,12 +17,10 @@ from tests.support.outages import (
     loaded_once,
     runs_a_job,
 )
-from tests.support.processes import wait_until
-from tests.support.scripted_engine import expected_text
-from tests.support.stack import MODEL
 from tests.support.streams import check_stream
 from tokenq_schemas.errors import RedisUnavailable
 from tokenq_store.redis.keys import Keys
+from tokenq_worker.engines.fake import expected_text
 
 pytestmark = pytest.mark.slow
 

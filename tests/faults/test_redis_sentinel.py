@@ -2,10 +2,10 @@
 
 import pytest
 
+from harness.processes import wait_until
+from harness.redis_server import SentinelGroup
+from harness.stack import Stack
 from tests.support.outages import LiveReader, answers_ping, both_clients, loaded_once, runs_a_job
-from tests.support.processes import wait_until
-from tests.support.redis_server import SentinelGroup
-from tests.support.stack import Stack
 from tokenq_schemas.events import EVENT
 
 pytestmark = pytest.mark.slow

@@ -5,8 +5,8 @@ import os
 import psutil
 import pytest
 
+from harness.processes import wait_until
 from tests.chaos.checker import leaked_keys
-from tests.support.processes import wait_until
 
 JOBS = int(os.environ.get("TEST_SOAK_JOBS", "4000"))
 ROUNDS = 4

@@ -10,10 +10,10 @@ from urllib.parse import quote
 import httpx
 import pytest
 
+from harness.processes import ROOT, Process, free_port
+from harness.redis_server import RedisServer, SentinelGroup
+from harness.stack import MODEL, Stack
 from tests.support.outages import LiveReader, answers_ping, both_clients, complaints
-from tests.support.processes import ROOT, Process, free_port
-from tests.support.redis_server import RedisServer, SentinelGroup
-from tests.support.stack import MODEL, Stack
 from tokenq import Client
 from tokenq_schemas.errors import RedisUnavailable
 from tokenq_store.redis.address import Address

@@ -5,10 +5,10 @@ import signal
 
 import pytest
 
-from tests.support.processes import wait_until
-from tests.support.scripted_engine import LOGPROB, expected_text
+from harness.processes import wait_until
 from tests.support.streams import check_stream, take_tokens
 from tokenq import JobFailed, StreamReset
+from tokenq_worker.engines.fake import LOGPROB, expected_text
 
 pytestmark = pytest.mark.slow
 SLOW = ("--step", "0.05")

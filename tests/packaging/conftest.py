@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.support.processes import ROOT
+from harness.processes import ROOT
 
 
 @pytest.fixture(scope="session")

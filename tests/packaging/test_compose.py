@@ -11,10 +11,10 @@ import httpx
 import pytest
 import redis
 
-from tests.support.processes import ROOT, Process, free_port
-from tests.support.scripted_engine import expected_text
-from tests.support.stack import MODEL, SCRIPTED
+from harness.processes import ROOT, Process, free_port
+from harness.stack import FAKE, MODEL
 from tokenq_worker.__main__ import _parse
+from tokenq_worker.engines.fake import expected_text
 
 SECRETS = ["REDIS_PASSWORD", "TOKENQ_FLOWER_PASSWORD", "TOKENQ_API_KEYS"]
 
@@ -184,7 +184,7 @@ def test_the_services_serve_a_job_with_their_own_commands(config, stack, install
     for names in (["redis"], ["worker", "flower", "gateway"]):
         for name in names:
             assert not host.healthy(found[name], programs[name])
-            extra = {"TOKENQ_ENGINE": SCRIPTED, "PYTHONPATH": str(ROOT)} if name == "worker" else {}
+            extra = {"TOKENQ_ENGINE": FAKE, "PYTHONPATH": str(ROOT)} if name == "worker" else {}
             running[name] = host.start(found[name], programs[name], **extra)
         for name in names:
             running[name].wait_for(lambda n=name: host.healthy(found[n], programs[n]), 120)

@@ -2,7 +2,7 @@ import ast
 
 import pytest
 
-from tests.support.processes import ROOT
+from harness.processes import ROOT
 
 ENGINE = ROOT / "worker/tokenq_worker/engines/vllm"
 

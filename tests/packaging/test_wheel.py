@@ -5,8 +5,8 @@ import zipfile
 
 import pytest
 
-from tests.support.processes import ROOT
-from tests.support.scripted_engine import expected_text
+from harness.processes import ROOT
+from tokenq_worker.engines.fake import expected_text
 
 pytestmark = pytest.mark.slow
 

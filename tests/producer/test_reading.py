@@ -10,9 +10,9 @@ from secrets import token_hex
 import pytest
 
 import tokenq
-from tests.support.processes import wait_until
-from tests.support.scripted_engine import expected_text
+from harness.processes import wait_until
 from tests.support.streams import check_stream, take_tokens, text_of
+from tokenq_worker.engines.fake import expected_text
 
 ENDLESS = 10**5
 

@@ -1,9 +1,9 @@
 import pytest
 
-from tests.support.scripted_engine import expected_ids, expected_text, prompt_ids
 from tokenq import JobFailed, StreamingStatus, StreamReset, TextStreamer
 from tokenq.streamers import Feeder
 from tokenq_schemas.events import EVENT
+from tokenq_worker.engines.fake import expected_ids, expected_text, prompt_ids
 
 
 class Recorder:

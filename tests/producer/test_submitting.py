@@ -8,8 +8,8 @@ import pytest
 from pydantic import ValidationError
 
 import tokenq
-from tests.support.processes import free_port, wait_until
-from tests.support.stack import Stack
+from harness.processes import free_port, wait_until
+from harness.stack import Stack
 from tokenq_schemas import limits
 from tokenq_store.redis.keys import Keys
 

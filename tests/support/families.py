@@ -11,7 +11,7 @@ from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
 
-from tests.support.models import CHAT_MODEL
+from harness.models import CHAT_MODEL
 
 Call = tuple[str, dict]
 """A tool's name and its arguments."""

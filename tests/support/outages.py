@@ -7,12 +7,12 @@ from contextlib import contextmanager
 
 from celery import Celery
 
+from harness.processes import wait_until
 from tests.support.blocking import Blocking
-from tests.support.processes import wait_until
-from tests.support.scripted_engine import expected_text
 from tests.support.streams import check_stream, text_of
 from tokenq_store.redis.address import Address
 from tokenq_worker.celery.broker import broker_config
+from tokenq_worker.engines.fake import expected_text
 
 
 class LiveReader:

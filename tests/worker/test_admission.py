@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.support.processes import wait_until
-from tests.support.scripted_engine import expected_text
+from harness.processes import wait_until
 from tests.support.streams import check_stream, take_tokens
+from tokenq_worker.engines.fake import expected_text
 
 pytestmark = pytest.mark.slow
 ENDLESS = 10**5

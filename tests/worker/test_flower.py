@@ -11,10 +11,10 @@ import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from harness.processes import Process, free_port, wait_until
+from harness.redis_server import RedisServer
+from harness.stack import MODEL, Stack
 from tests.support.command import TOKENQ, run_program
-from tests.support.processes import Process, free_port, wait_until
-from tests.support.redis_server import RedisServer
-from tests.support.stack import MODEL, Stack
 
 pytestmark = pytest.mark.slow
 

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from tests.support.scripted_engine import expected_ids, expected_text
 from tokenq import JobFailed
+from tokenq_worker.engines.fake import expected_ids, expected_text
 
 ENGINES = ["served", pytest.param("real_stack", marks=pytest.mark.engine)]
 

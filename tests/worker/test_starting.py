@@ -3,10 +3,10 @@ import signal
 
 import pytest
 
-from tests.support.processes import free_port
-from tests.support.scripted_engine import expected_text
-from tests.support.stack import Stack
+from harness.processes import free_port
+from harness.stack import Stack
 from tokenq import JobFailed
+from tokenq_worker.engines.fake import expected_text
 
 pytestmark = pytest.mark.slow
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.processes import Process
-from tests.support.stack import Stack
+from harness.processes import Process
+from harness.stack import Stack
 from tokenq.batch import Batch
 
 TOKENQ = Path(sys.executable).with_name("tokenq")

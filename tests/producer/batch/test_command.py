@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from tests.support.processes import wait_until
-from tests.support.scripted_engine import expected_text
+from harness.processes import wait_until
 from tokenq.batch import Batch, BatchConflict
+from tokenq_worker.engines.fake import expected_text
 
 pytestmark = pytest.mark.slow
 

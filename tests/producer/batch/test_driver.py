@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.scripted_engine import expected_text
 from tokenq import GenerationRequest
 from tokenq.batch import Batch, driver
 from tokenq.batch.ordering import Ranker
+from tokenq_worker.engines.fake import expected_text
 
 
 def in_order(prompts):

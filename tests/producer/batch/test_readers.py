@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from tests.support.scripted_engine import expected_text
 from tokenq import InvalidRequest, UnknownModel
 from tokenq.batch import BadFile, Batch, Options, check_file, readers
+from tokenq_worker.engines.fake import expected_text
 
 PROMPTS = ["first", "Grüße, 世界", "third"]
 CLEAN = {

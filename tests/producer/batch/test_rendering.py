@@ -6,9 +6,9 @@ import pytest
 from openai.types import Completion, CreateEmbeddingResponse
 from openai.types.chat import ChatCompletion
 
-from tests.support.scripted_engine import expected_text, expected_vector
 from tokenq.batch import BadFile, Batch, check_file
 from tokenq.batch.rendering import as_text
+from tokenq_worker.engines.fake import expected_text, expected_vector
 
 CHAT = [{"role": "user", "content": "hello"}]
 

@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.processes import wait_until
-from tests.support.scripted_engine import expected_text
+from harness.processes import wait_until
 from tokenq import NoWorker
 from tokenq.batch import Batch, BatchConflict, driver, jobs
+from tokenq_worker.engines.fake import expected_text
 
 
 class Crash(BaseException):

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.command import run
-from tests.support.scripted_engine import expected_text
+from tokenq_worker.engines.fake import expected_text
 
 
 def running(stack, prompt="a", **fields):

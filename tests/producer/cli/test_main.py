@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
+from harness.processes import ROOT, free_port
 from tests.support.command import run, run_program, start
-from tests.support.processes import ROOT, free_port
 from tokenq.cli import _COMMANDS, programs
 from tokenq.cli.exits import Exit
 

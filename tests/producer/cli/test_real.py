@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support import models
+from harness import models
 from tests.support.command import run
 
 TOOL = {"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}

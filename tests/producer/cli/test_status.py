@@ -1,7 +1,7 @@
 import pytest
 
+from harness.stack import MODEL
 from tests.support.command import run
-from tests.support.stack import MODEL
 
 
 def test_the_fleet(served):

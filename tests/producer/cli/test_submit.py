@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.command import run
-from tests.support.scripted_engine import expected_text, expected_vector
 from tokenq.cli import inputs
+from tokenq_worker.engines.fake import expected_text, expected_vector
 
 _SCALARS = st.none() | st.integers() | st.text('a=@-[{"é\n ')
 USER = {"role": "user", "content": "hi"}

@@ -8,10 +8,10 @@ import psutil
 import pytest
 import redis
 
+from harness.processes import ROOT, Process, free_port, is_running, wait_until
+from harness.stack import FAKE, Stack
 from tests.support.command import TOKENQ, run
-from tests.support.processes import ROOT, Process, free_port, is_running, wait_until
-from tests.support.scripted_engine import expected_text
-from tests.support.stack import SCRIPTED, Stack
+from tokenq_worker.engines.fake import expected_text
 
 FREE_PORTS = ["--flower-port", 0, "--gateway-port", 0]
 
@@ -25,7 +25,7 @@ def empty(tmp_path):
 
 def launch(stack, argv, **env):
     log = stack.folder / f"{free_port()}.log"
-    return stack.own(Process(argv, log, stack.env(engine=SCRIPTED) | env))
+    return stack.own(Process(argv, log, stack.env(engine=FAKE) | env))
 
 
 def start_dev(stack, *flags):

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.support.gateway import Gateway
-from tests.support.stack import MODEL, Stack
+from harness.gateway import Gateway
+from harness.stack import MODEL, Stack
 
 
 @pytest.fixture(scope="session")

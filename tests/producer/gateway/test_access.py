@@ -5,10 +5,10 @@ import json
 import jwt
 import pytest
 
-from tests.support.gateway import data_of
-from tests.support.processes import wait_until
-from tests.support.scripted_engine import expected_text
+from harness.gateway import data_of
+from harness.processes import wait_until
 from tokenq.gateway.tenants import MAX_JOB_ID, Tenant
+from tokenq_worker.engines.fake import expected_text
 
 APP = "https://app.example.com"
 READS = ("GET ", "GET /events")

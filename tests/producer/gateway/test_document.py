@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.support.gateway import Gateway
+from harness.gateway import Gateway
 
 # A schema cannot say which fields exclude each other, so some requests that fit it are refused.
 SKIPPED_CHECKS = "positive_data_acceptance"

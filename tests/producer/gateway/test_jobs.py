@@ -4,12 +4,12 @@ from itertools import islice
 
 import pytest
 
-from tests.support.gateway import Gateway, data_of
-from tests.support.processes import wait_until
-from tests.support.scripted_engine import expected_text, expected_vector
+from harness.gateway import Gateway, data_of
+from harness.processes import wait_until
 from tests.support.streams import check_stream
 from tokenq_schemas.events import EVENT
 from tokenq_schemas.results import Result
+from tokenq_worker.engines.fake import expected_text, expected_vector
 
 
 def submit(http, **fields):

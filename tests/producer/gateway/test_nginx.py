@@ -9,8 +9,8 @@ from contextlib import suppress
 import httpx
 import pytest
 
-from tests.support.gateway import Gateway
-from tests.support.processes import Process, free_port
+from harness.gateway import Gateway
+from harness.processes import Process, free_port
 
 READ_TIMEOUT = 1.5
 CONFIG = """

@@ -6,11 +6,11 @@ import socket
 import openai
 import pytest
 
-from tests.support.gateway import data_of
-from tests.support.processes import wait_until
-from tests.support.scripted_engine import LOGPROB, expected_ids, expected_text, expected_vector
-from tests.support.stack import MODEL
+from harness.gateway import data_of
+from harness.processes import wait_until
+from harness.stack import MODEL
 from tokenq import JobNotFound
+from tokenq_worker.engines.fake import LOGPROB, expected_ids, expected_text, expected_vector
 
 CHAT = [{"role": "user", "content": "hello"}]
 ENDLESS = 10**6

@@ -7,8 +7,8 @@ import openai
 import pytest
 from pydantic import BaseModel
 
-from tests.support.gateway import Gateway
-from tests.support.models import CHAT_MODEL, CONTEXT
+from harness.gateway import Gateway
+from harness.models import CHAT_MODEL, CONTEXT
 
 GREEDY = {"model": CHAT_MODEL, "temperature": 0}
 CHAT = [{"role": "user", "content": "What is the capital of France?"}]

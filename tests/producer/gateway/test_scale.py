@@ -8,8 +8,8 @@ from contextlib import ExitStack
 import psutil
 import pytest
 
-from tests.support.gateway import Gateway, data_of
-from tests.support.processes import wait_until
+from harness.gateway import Gateway, data_of
+from harness.processes import wait_until
 
 pytestmark = pytest.mark.slow
 STREAMS = int(os.environ.get("TEST_STREAMS", 500))

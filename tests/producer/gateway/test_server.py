@@ -7,9 +7,9 @@ from itertools import islice
 import openai
 import pytest
 
-from tests.support.gateway import COMMAND, Gateway, data_of
-from tests.support.scripted_engine import expected_text
-from tests.support.stack import MODEL
+from harness.gateway import COMMAND, Gateway, data_of
+from harness.stack import MODEL
+from tokenq_worker.engines.fake import expected_text
 
 pytestmark = pytest.mark.slow
 

@@ -2,7 +2,7 @@
 
 from itertools import islice
 
-from tests.support.gateway import data_of
+from harness.gateway import data_of
 
 
 def test_a_closed_stream_counts_the_tokens_that_were_generated(http):

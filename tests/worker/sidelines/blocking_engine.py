@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from tests.support import scripted_engine
-from tests.support.processes import wait_until
+from harness.processes import wait_until
+from tokenq_worker.engines import fake
 
 
 async def load(model, flags):
-    engine = await scripted_engine.load(model, flags)
+    engine = await fake.load(model, flags)
     generate = engine.generate
 
     def blocking(job_id, request, sent):

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 from standardwebhooks import Webhook
 
-from tests.support.processes import Process, clean_env, wait_until
-from tests.support.stack import MODEL
+from harness.processes import Process, clean_env, wait_until
+from harness.stack import MODEL
 from tests.worker.sidelines import web_app
 
 

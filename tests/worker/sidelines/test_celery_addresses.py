@@ -6,10 +6,10 @@ import subprocess
 import pytest
 from celery import Celery
 
-from tests.support.processes import free_port, wait_until
-from tests.support.redis_server import RedisServer, SentinelGroup
-from tests.support.scripted_engine import expected_text
-from tests.support.stack import MODEL, Stack
+from harness.processes import free_port, wait_until
+from harness.redis_server import RedisServer, SentinelGroup
+from harness.stack import MODEL, Stack
+from tokenq_worker.engines.fake import expected_text
 
 pytestmark = pytest.mark.slow
 

@@ -7,12 +7,12 @@ import pytest
 from celery import chain, chord, group
 from celery.exceptions import ChordError, NotRegistered, TaskRevokedError
 
-from tests.support.models import CHAT_MODEL
-from tests.support.processes import wait_until
-from tests.support.scripted_engine import expected_text
-from tests.support.stack import MODEL, Stack
+from harness.models import CHAT_MODEL
+from harness.processes import wait_until
+from harness.stack import MODEL, Stack
 from tests.worker.sidelines import web_app
 from tokenq import JobNotFound
+from tokenq_worker.engines.fake import expected_text
 
 pytestmark = pytest.mark.slow
 WAIT = {"timeout": 30, "interval": 0.02}

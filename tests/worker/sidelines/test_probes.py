@@ -5,8 +5,8 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.processes import free_port
-from tests.support.stack import MODEL
+from harness.processes import free_port
+from harness.stack import MODEL
 from tokenq import JobFailed
 from tokenq_worker.settings import WorkerSettings
 

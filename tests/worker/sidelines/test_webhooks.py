@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from tests.support.gateway import Gateway
-from tests.support.processes import free_port, wait_until
-from tests.support.stack import MODEL, Stack
+from harness.gateway import Gateway
+from harness.processes import free_port, wait_until
+from harness.stack import MODEL, Stack
 from tokenq import JobFailed
 from tokenq_schemas.errors import describe
 from tokenq_worker.settings import WorkerSettings

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.models import CHAT_MODEL
+from harness.models import CHAT_MODEL
 
 
 @pytest.fixture

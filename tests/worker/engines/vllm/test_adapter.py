@@ -11,8 +11,8 @@ import pytest
 import pytest_asyncio
 from prometheus_client import REGISTRY
 
-from tests.support.models import CHAT_FLAGS, CHAT_MODEL, CONTEXT
-from tests.support.processes import is_running
+from harness.models import CHAT_FLAGS, CHAT_MODEL, CONTEXT
+from harness.processes import is_running
 from tokenq_schemas.folding import fold
 from tokenq_schemas.output import LOGPROB_FLOOR
 from tokenq_schemas.requests import parse_request

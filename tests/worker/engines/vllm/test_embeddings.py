@@ -3,9 +3,9 @@
 import psutil
 import pytest
 
-from tests.support.models import EMBEDDING_MODEL
-from tests.support.processes import is_running, wait_until
-from tests.support.stack import Stack
+from harness.models import EMBEDDING_MODEL
+from harness.processes import is_running, wait_until
+from harness.stack import Stack
 from tokenq_schemas.errors import JobFailed, TokenqError
 
 pytestmark = pytest.mark.engine

@@ -6,7 +6,7 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel
 
-from tests.support.models import ADAPTER, CONTEXT
+from harness.models import ADAPTER, CONTEXT
 from tests.support.streams import check_stream, take_tokens
 
 FRANCE = "The capital of France is"

@@ -5,9 +5,9 @@ import json
 import httpx
 import pytest
 
-from tests.support.models import ADAPTER, CHAT_MODEL, chat_flags
+from harness.models import ADAPTER, CHAT_MODEL, chat_flags
+from harness.vllm_serve import vllm_serve
 from tests.support.streams import check_stream
-from tests.support.vllm_serve import vllm_serve
 
 FRANCE = "The capital of France is"
 ASK = [{"role": "user", "content": "What is the weather in Paris?"}]

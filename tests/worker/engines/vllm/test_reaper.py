@@ -5,7 +5,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.processes import is_running, wait_until
+from harness.processes import is_running, wait_until
 
 IDLE = [sys.executable, "-c", "import time; time.sleep(60)"]
 OWNER = f"""

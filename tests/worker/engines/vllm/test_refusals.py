@@ -6,7 +6,7 @@ import random
 import pytest
 from pydantic import ValidationError
 
-from tests.support.models import ADAPTER, CONTEXT
+from harness.models import ADAPTER, CONTEXT
 from tests.support.streams import take_tokens
 from tokenq_schemas.errors import JobFailed
 from tokenq_schemas.requests import parse_request

@@ -19,12 +19,13 @@ import itertools
 import random
 import re
 import zlib
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tokenq_schemas.errors import InvalidRequest
 from tokenq_schemas.output import pack_vector
-from tokenq_schemas.requests import PRIORITIES
-from tokenq_worker.engines.protocol import EngineDead, EngineInfo, PromptInfo, Step
+from tokenq_schemas.requests import PRIORITIES, GenerationRequest, Kind, Prompt, Request
+from tokenq_worker.engines.protocol import EngineDead, EngineInfo, PromptInfo, Sent, Step
 
 DEFAULT_TOKENS = 16
 LOGPROB = -0.5
@@ -32,25 +33,25 @@ _WORDS = [f" w{token}" for token in range(1000)]
 _WORDS[::50] = [f" é\n😀{token}" for token in range(0, 1000, 50)]
 
 
-def expected_ids(prompt, count=DEFAULT_TOKENS, index=0):
+def expected_ids(prompt: object, count: int = DEFAULT_TOKENS, index: int = 0) -> list[int]:
     start = zlib.crc32(str(prompt).encode()) + index
     return [(start + 7 * position) % 1000 for position in range(count)]
 
 
-def expected_text(prompt, count=DEFAULT_TOKENS, index=0):
+def expected_text(prompt: object, count: int = DEFAULT_TOKENS, index: int = 0) -> str:
     """For a chat, the prompt is the content of its last message."""
     return "".join(_WORDS[token] for token in expected_ids(prompt, count, index))
 
 
-def prompt_ids(prompt):
+def prompt_ids(prompt: Prompt) -> list[int]:
     return list(prompt.encode()[::4]) if isinstance(prompt, str) else prompt
 
 
-def expected_vector(prompt):
+def expected_vector(prompt: object) -> list[float]:
     return [float(token) for token in expected_ids(prompt, 8)]
 
 
-async def load(model, flags):
+async def load(model: str, flags: Sequence[str]) -> "FakeEngine":
     parser = argparse.ArgumentParser()
     parser.add_argument("--step", type=float, default=0.002)
     parser.add_argument("--slots", type=int, default=256)
@@ -61,39 +62,42 @@ async def load(model, flags):
     parser.add_argument("--die-when", type=Path)
     options = parser.parse_args(flags)
     await asyncio.sleep(options.load)
-    return ScriptedEngine(options)
+    return FakeEngine(options)
 
 
-class ScriptedEngine:
-    def __init__(self, options):
-        kind = "embed" if options.embed else "generate"
+class FakeEngine:
+    def __init__(self, options: argparse.Namespace) -> None:
+        kind: Kind = "embed" if options.embed else "generate"
         self.info = EngineInfo(kind, 10**6, options.slots, 8192, options.cache, (*options.alias,))
         self._options = options
         self._steps, self._dead, self._hung = 0, False, False
-        self._held = {}  # by each running request: (sequences, tokens)
-        self._slots_free, self._cache_free = options.slots, options.cache
-        self._waiting, self._order = [], itertools.count()
-        self._stepping = []
+        self._held: dict[asyncio.Future[None], tuple[int, int]] = {}
+        """The sequences and tokens of each running request."""
+        self._slots_free: int = options.slots
+        self._cache_free: int = options.cache
+        self._waiting: list[tuple[int, int, asyncio.Future[None], int, int]] = []
+        self._order = itertools.count()
+        self._stepping: list[asyncio.Future[None]] = []
         self._has_work = asyncio.Event()
         self._clock = asyncio.create_task(self._run())
 
-    def steps(self):
+    def steps(self) -> int:
         return self._steps
 
-    def busy_ranks(self):
+    def busy_ranks(self) -> Mapping[int, int]:
         return {}
 
-    def free_cache_tokens(self):
+    def free_cache_tokens(self) -> int:
         return self._cache_free
 
-    def alive(self):
+    def alive(self) -> bool:
         doom = self._options.die_when
         return not (self._dead or (doom and doom.exists()))
 
-    async def close(self):
+    async def close(self) -> None:
         self._clock.cancel()
 
-    async def _run(self):
+    async def _run(self) -> None:
         while await self._has_work.wait():
             await asyncio.sleep(self._options.step)
             if self._hung:
@@ -107,7 +111,7 @@ class ScriptedEngine:
             if not (stepping or self._waiting):
                 self._has_work.clear()
 
-    def _schedule(self):
+    def _schedule(self) -> None:
         while self._waiting:
             _, _, future, sequences, tokens = self._waiting[0]
             if not future.done():
@@ -119,8 +123,10 @@ class ScriptedEngine:
                 future.set_result(None)
             heapq.heappop(self._waiting)
 
-    async def generate(self, job_id, request, sent):
-        prompts = request.prompts or [request.messages[-1].get("content") or ""]
+    async def generate(
+        self, job_id: str, request: Request, sent: Mapping[int, Sent]
+    ) -> AsyncGenerator[Step, None]:
+        prompts = _prompts(request)
         if "!invalid" in str(prompts[0]):
             raise InvalidRequest("prompt: the script refuses it")
         loop = asyncio.get_running_loop()
@@ -130,8 +136,11 @@ class ScriptedEngine:
         self._has_work.set()
         try:
             await place
-            script = _embed if self._options.embed else self._script
-            for step in script(request, prompts, sent):
+            if isinstance(request, GenerationRequest):
+                script = self._script(request, prompts, sent)
+            else:
+                script = _embed(prompts)
+            for step in script:
                 if step is not None:
                     yield step
                     continue
@@ -145,11 +154,13 @@ class ScriptedEngine:
             self._slots_free += sequences
             self._cache_free += tokens
 
-    def _script(self, request, prompts, sent):
+    def _script(
+        self, request: GenerationRequest, prompts: list[Prompt], sent: Mapping[int, Sent]
+    ) -> Iterator[Step | None]:
         """Yields steps, and None to wait for the engine's next one."""
         count = DEFAULT_TOKENS if request.max_tokens is None else request.max_tokens
         fault = re.search(r"!(fail|die|hang):(\d+)", str(prompts[0]))
-        fault_at = int(fault[2]) if fault else -1
+        fault_kind, fault_at = (fault[1], int(fault[2])) if fault else ("", -1)
         choices = [
             _choice(request, prompts, index, count, sent.get(index))
             for index in range(request.choices)
@@ -160,26 +171,35 @@ class ScriptedEngine:
             if position > replayed:
                 yield None
             if position == fault_at:
-                if fault[1] == "fail":
+                if fault_kind == "fail":
                     raise RuntimeError(f"the script fails on {prompts[0]}")
-                self._dead, self._hung = fault[1] == "die", fault[1] == "hang"
+                self._dead, self._hung = fault_kind == "die", fault_kind == "hang"
                 yield None
             for choice in choices:
                 yield next(choice)
 
 
-def _choice(request, prompts, index, count, sent):
+def _prompts(request: Request) -> list[Prompt]:
+    if isinstance(request, GenerationRequest) and request.messages:
+        return [str(request.messages[-1].get("content") or "")]
+    return request.prompts
+
+
+def _choice(
+    request: GenerationRequest, prompts: list[Prompt], index: int, count: int, sent: Sent | None
+) -> Iterator[Step]:
     prompt = prompts[index // request.n]
     ids = expected_ids(prompt, count, index % request.n)
     if re.search("!random|!swapped", str(prompt)):
         kept = sent.delta["token_ids"] if sent and "!random" in str(prompt) else []
         ids = kept + random.choices(range(1000), k=count - len(kept))
-    info = PromptInfo(index // request.n, prompt_ids(prompt), 0, str(prompt))
+    info: PromptInfo | None = PromptInfo(index // request.n, prompt_ids(prompt), 0, str(prompt))
     top = request.alternatives
     scored = top is not None or "cumulative_logprob" in (request.outputs or ())
     offset = 0
     if request.echo:
-        yield Step(index, info.text, [], prompt=info, extras={"prompt_token_ids": info.token_ids})
+        extras = {"prompt_token_ids": prompt_ids(prompt)}
+        yield Step(index, str(prompt), [], prompt=info, extras=extras)
         info = None
     if not ids:
         yield Step(index, "", [], "length", prompt=info)
@@ -197,7 +217,7 @@ def _choice(request, prompts, index, count, sent):
         yield step
 
 
-def _embed(request, prompts, sent):
+def _embed(prompts: list[Prompt]) -> Iterator[Step]:
     for index, prompt in enumerate(prompts):
         extras = {"embedding": pack_vector(expected_vector(prompt))}
         info = PromptInfo(index, prompt_ids(prompt), 0)

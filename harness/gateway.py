@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import httpx
 
-from tests.support.processes import Process, free_port
+from harness.processes import Process, free_port
 
 COMMAND = [sys.executable, "-c", "from tokenq.cli import main; main()", "gateway"]
 

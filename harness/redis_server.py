@@ -9,7 +9,7 @@ from pathlib import Path
 
 import redis
 
-from tests.support.processes import Process, free_port, wait_until
+from harness.processes import Process, free_port, wait_until
 
 SERVER = os.environ.get("TEST_REDIS_SERVER", "redis-server")
 

@@ -5,10 +5,10 @@ import sys
 from pathlib import Path
 from secrets import token_hex
 
-from tests.support.processes import Process, clean_env
+from harness.processes import Process, clean_env
 from tokenq import AsyncClient, Client
 
-SCRIPTED = "tests.support.scripted_engine:load"
+FAKE = "tokenq_worker.engines.fake:load"
 MODEL = "scripted"
 
 
@@ -56,8 +56,8 @@ class Stack:
         )
 
     def worker(self, *flags, model=MODEL, wait=True, **settings):
-        """A real Celery worker with the scripted engine. `flags` go to the engine."""
-        return self.real_worker(model, *flags, wait=wait, **{"engine": SCRIPTED} | settings)
+        """A real Celery worker with the fake engine. `flags` go to the engine."""
+        return self.real_worker(model, *flags, wait=wait, **{"engine": FAKE} | settings)
 
     def real_worker(self, model, *flags, wait=True, **settings):
         worker = self.own(Worker(self, model, flags, settings))

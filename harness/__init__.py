@@ -1,0 +1,1 @@
+"""Starts Redis, workers, gateways and `vllm serve`, for the tests and the benchmarks."""
