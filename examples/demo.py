@@ -17,8 +17,8 @@ from rich.panel import Panel
 from rich.text import Text
 
 from tokenq import AsyncClient, Delta, Reset, TokenqError
-from tokenq.cli.terminal import harmless
 from tokenq.dev import DevStack, print_summary
+from tokenq.terminal import harmless
 
 QUESTIONS = [
     "Why is the sky blue? Answer in one sentence.",

@@ -38,7 +38,7 @@ def is_running(process):
 
 
 def clean_env(**extra):
-    """This environment without the developer's own tokenq settings, and with the repository importable."""
+    """This environment, less the developer's tokenq settings; the repository is importable."""
     env = {name: value for name, value in os.environ.items() if not name.startswith("TOKENQ_")}
     env.pop("PYTHONDONTWRITEBYTECODE", None)  # or each child compiles the source again
     return env | {"PYTHONPATH": str(ROOT)} | {name: str(value) for name, value in extra.items()}

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel, ValidationError
 
-from tokenq.gateway.openai.requests import DIALECTS, ChatBody
 from tokenq_schemas import limits
 from tokenq_schemas.errors import InvalidRequest, describe
 from tokenq_schemas.fields import _cut_unknown
+from tokenq_schemas.openai.requests import DIALECTS, ChatBody
 from tokenq_schemas.parsing import check_items, parse_json
 from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, parse_request
 

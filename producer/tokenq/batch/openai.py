@@ -1,12 +1,12 @@
-"""The lines of OpenAI's batch files. What is inside them is the gateway's business."""
+"""The lines of OpenAI's batch files."""
 
 from typing import Any
 
 from tokenq.batch.rows import Row
-from tokenq.gateway.openai import shapes
-from tokenq.gateway.openai.requests import ChatBody, CompletionBody, EmbeddingBody, Fields
 from tokenq_schemas.errors import InvalidRequest
 from tokenq_schemas.events import Failure
+from tokenq_schemas.openai import shapes
+from tokenq_schemas.openai.requests import ChatBody, CompletionBody, EmbeddingBody, Fields
 from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, Kind, Request
 from tokenq_schemas.results import Result
 

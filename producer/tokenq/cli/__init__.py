@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from tokenq.cli.exits import Exit, explain
-from tokenq.cli.programs import PROGRAMS, become, require
+from tokenq.programs import PROGRAMS, become, require
 
 # Name: the module in this package that has a function of that name, and the line in `--help`.
 _COMMANDS = {

@@ -14,7 +14,7 @@ from typer import Option
 
 from tokenq.cli.common import AsJson, RedisUrl, connect
 from tokenq.cli.exits import Exit
-from tokenq.cli.terminal import note, one_line, write, write_json
+from tokenq.terminal import note, one_line, write, write_json
 
 if TYPE_CHECKING:
     from tokenq.batch import BatchStatus

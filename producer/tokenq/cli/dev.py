@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from tokenq.cli.common import RedisUrl
-from tokenq.cli.terminal import note, write
 from tokenq.dev import DEFAULT_MODEL, DevStack, print_summary
+from tokenq.terminal import note, write
 from tokenq_schemas.settings import Settings
 
 

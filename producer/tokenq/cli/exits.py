@@ -22,7 +22,7 @@ def explain(error: Exception) -> tuple[Exit, str]:
     import typer
     from pydantic import ValidationError
 
-    from tokenq.cli.terminal import one_line
+    from tokenq.terminal import one_line
     from tokenq_schemas import errors
 
     codes: dict[type[Exception], Exit] = {

@@ -9,9 +9,9 @@ import typer
 from tokenq.cli.common import AsJson, RedisUrl, connect
 from tokenq.cli.exits import Exit, explain
 from tokenq.cli.output import print_result, print_stream
-from tokenq.cli.terminal import note, write, write_json
 from tokenq.cli.waiting import note_missing_workers
 from tokenq.client import Client, Job
+from tokenq.terminal import note, write, write_json
 from tokenq_schemas.errors import NoWorker, RedisUnavailable, TokenqError
 
 T = TypeVar("T")

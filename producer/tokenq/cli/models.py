@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tokenq.cli.common import AsJson, RedisUrl, connect
-from tokenq.cli.terminal import one_line, write, write_json
+from tokenq.terminal import one_line, write, write_json
 from tokenq_schemas.errors import UnknownModel
 
 Model = Annotated[str, typer.Argument(metavar="MODEL")]

@@ -3,9 +3,9 @@
 import json
 import sys
 
-from tokenq.cli.terminal import harmless, note, write, write_json
 from tokenq.client import Job
 from tokenq.following import usable
+from tokenq.terminal import harmless, note, write, write_json
 from tokenq_schemas.errors import StreamReset
 from tokenq_schemas.events import Delta, Event, Reset
 from tokenq_schemas.results import Choice, Result

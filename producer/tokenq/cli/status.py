@@ -12,7 +12,7 @@ from rich.live import Live
 from tokenq.cli import tables
 from tokenq.cli.common import AsJson, RedisUrl, connect
 from tokenq.cli.jobs import for_each
-from tokenq.cli.terminal import note, write_json
+from tokenq.terminal import note, write_json
 from tokenq_schemas.output import Record
 from tokenq_schemas.results import JobInfo
 

@@ -12,9 +12,9 @@ from tokenq.cli import inputs
 from tokenq.cli.common import AsJson, RedisUrl, connect
 from tokenq.cli.jobs import for_each
 from tokenq.cli.output import print_result, print_stream
-from tokenq.cli.terminal import note, write
 from tokenq.cli.waiting import note_missing_workers
 from tokenq.client import Client, Job
+from tokenq.terminal import note, write
 from tokenq_schemas.errors import InvalidRequest, TokenqError
 from tokenq_schemas.requests import GenerationRequest, Priority
 

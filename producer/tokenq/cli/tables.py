@@ -9,7 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from tokenq.cli.terminal import one_line
+from tokenq.terminal import one_line
 from tokenq_schemas.events import State
 from tokenq_schemas.fleet import ModelStatus, QueueStatus, WorkerReport
 from tokenq_schemas.requests import PRIORITIES

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from tokenq.cli.terminal import note
 from tokenq.client import Client, Job
+from tokenq.terminal import note
 
 
 def note_missing_workers(client: Client, jobs: Iterable[Job]) -> None:

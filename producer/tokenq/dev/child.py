@@ -12,7 +12,7 @@ from pathlib import Path
 from tokenq_schemas.errors import TokenqError
 
 LOOPBACK = "127.0.0.1"
-_TETHER = Path(__file__).with_name("tether.py")
+_WRAPPER = Path(__file__).with_name("end_with_parent.py")
 _TAIL_BYTES = 4096
 
 
@@ -29,11 +29,11 @@ class Child:
     ) -> None:
         self.name = name
         self.log = folder / f"{name.lower()}.log"
-        tether = [sys.executable, "-I", "-S", str(_TETHER), str(os.getpid()), str(when_orphaned)]
+        wrapper = [sys.executable, "-I", "-S", str(_WRAPPER), str(os.getpid()), str(when_orphaned)]
         self.log.write_bytes(b"")
         with self.log.open("ab") as log:
             self._process = subprocess.Popen(
-                [*tether, *command],
+                [*wrapper, *command],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

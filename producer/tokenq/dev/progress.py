@@ -8,7 +8,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from tokenq.cli.terminal import one_line
+from tokenq.terminal import one_line
 
 _SECONDS_BETWEEN_LINES = 10
 

@@ -12,11 +12,11 @@ from functools import partial
 from pathlib import Path
 from typing import NoReturn, Self
 
-from tokenq.cli.programs import require
 from tokenq.client import Client
 from tokenq.dev import local_redis
 from tokenq.dev.child import LOOPBACK, Child, claim_port, is_listening
 from tokenq.dev.progress import Progress
+from tokenq.programs import require
 from tokenq_schemas.errors import TokenqError
 from tokenq_store.redis.address import Address
 

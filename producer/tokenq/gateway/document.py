@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import FastAPI
 from pydantic.json_schema import models_json_schema
 
-from tokenq.gateway.openai.requests import DIALECTS
+from tokenq_schemas.openai.requests import DIALECTS
 from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest
 
 _REFERENCE = "#/components/schemas/{model}"

@@ -10,9 +10,9 @@ import uvicorn
 from fastapi import FastAPI
 
 from tokenq.gateway.app import create_app
-from tokenq.gateway.openai.requests import DIALECTS
 from tokenq.gateway.settings import GatewaySettings
 from tokenq_schemas.errors import TokenqError
+from tokenq_schemas.openai.requests import DIALECTS
 from tokenq_store.redis.address import is_loopback
 
 

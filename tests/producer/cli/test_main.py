@@ -7,7 +7,8 @@ import pytest
 
 from harness.processes import ROOT, free_port
 from tests.support.command import run, run_program, start
-from tokenq.cli import _COMMANDS, programs
+from tokenq import programs
+from tokenq.cli import _COMMANDS
 from tokenq.cli.exits import Exit
 
 

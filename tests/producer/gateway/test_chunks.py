@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tokenq.gateway.openai.chunks import Chunker
-from tokenq.gateway.openai.requests import ChatBody
-from tokenq.gateway.openai.shapes import ChatShape
 from tokenq_schemas.events import Delta, Reset
+from tokenq_schemas.openai.requests import ChatBody
+from tokenq_schemas.openai.shapes import ChatShape
 
 
 def chunker_for(**body):

@@ -11,10 +11,10 @@ from tokenq.async_client import AsyncJob
 from tokenq.gateway.caller import JOB_HEADER, Caller
 from tokenq.gateway.errors import ApiError, translate
 from tokenq.gateway.openai.chunks import END, Chunker, frame
-from tokenq.gateway.openai.requests import Dialect, Fields
-from tokenq.gateway.openai.shapes import Shape
 from tokenq.gateway.streaming import EventStream, batches, hold, unless
 from tokenq_schemas.errors import TokenqError
+from tokenq_schemas.openai.requests import Dialect, Fields
+from tokenq_schemas.openai.shapes import Shape
 from tokenq_schemas.results import Result
 
 

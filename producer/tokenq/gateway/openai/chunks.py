@@ -4,10 +4,10 @@ from secrets import token_hex
 
 from pydantic_core import to_json
 
-from tokenq.gateway.openai.requests import Fields
-from tokenq.gateway.openai.shapes import Shape, usage_of
 from tokenq_schemas.errors import StreamReset
 from tokenq_schemas.events import Delta, Done, Event, Reset, State
+from tokenq_schemas.openai.requests import Fields
+from tokenq_schemas.openai.shapes import Shape, usage_of
 from tokenq_schemas.output import ChoiceOutput
 from tokenq_schemas.results import Result
 

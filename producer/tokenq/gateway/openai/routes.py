@@ -8,10 +8,10 @@ from pydantic import BaseModel
 from tokenq.gateway.caller import Caller, KeyHolder
 from tokenq.gateway.document import EVENT_STREAM, takes
 from tokenq.gateway.errors import ApiError, documented
-from tokenq.gateway.openai import shapes
 from tokenq.gateway.openai.answering import Answer
-from tokenq.gateway.openai.requests import ChatBody, CompletionBody, EmbeddingBody, GenerationBody
 from tokenq.gateway.streaming import Deferred
+from tokenq_schemas.openai import shapes
+from tokenq_schemas.openai.requests import ChatBody, CompletionBody, EmbeddingBody, GenerationBody
 from tokenq_schemas.requests import EmbeddingRequest
 
 router = APIRouter(prefix="/v1", tags=["OpenAI"], responses=documented(404))

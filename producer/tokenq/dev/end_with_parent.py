@@ -1,4 +1,4 @@
-"""`python tether.py PARENT_PID SIGNAL COMMAND...` becomes a command that cannot outlive its parent.
+"""Given `PARENT_PID SIGNAL COMMAND...`, becomes a command that cannot outlive its parent.
 
 Linux sends it the signal however the parent ends, SIGKILL included. This is a program because the
 parent has threads, and so may run no Python between fork and exec.

@@ -4,7 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
-from tokenq.gateway.openai.requests import ChatBody, Fields, GenerationBody
+from tokenq_schemas.openai.requests import ChatBody, Fields, GenerationBody
 from tokenq_schemas.output import (
     LOGPROB_FLOOR,
     Alternative,

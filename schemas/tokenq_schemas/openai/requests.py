@@ -1,7 +1,4 @@
-"""Turns OpenAI's requests into tokenq's. Fields that both have pass through unchanged.
-
-Batch files use this module and `shapes`, so neither may import the web framework.
-"""
+"""Turns OpenAI's requests into tokenq's. Fields that both have pass through unchanged."""
 
 from typing import Any, ClassVar, Literal, Self
 
