@@ -5,20 +5,21 @@ from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing, suppress
 from typing import Any, Self, TypeVar
 
-from tokenq import following, operations
-from tokenq.base import BaseClient, BaseJob, request_of, takes_fields_of
+from tokenq import following
+from tokenq.base import BaseClient, BaseJob, check_id, request_of, takes_fields_of
 from tokenq.following import Following, Listen, Wait
-from tokenq.operations import Operation, RequestLike
 from tokenq.streamers import Feeder, Streamer
 from tokenq.subscriber import Subscriber
 from tokenq.subscription import Subscription
 from tokenq_schemas.errors import TokenqError
 from tokenq_schemas.events import Event, State
 from tokenq_schemas.fleet import ModelStatus
-from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest
+from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, RequestLike
 from tokenq_schemas.results import JobInfo, Result
+from tokenq_store.redis import jobs, models, submission
 from tokenq_store.redis.connection import AsyncStore
-from tokenq_store.redis.scripts import Call
+from tokenq_store.redis.records import INFO_FIELDS
+from tokenq_store.redis.scripts import Call, Operation
 
 T = TypeVar("T")
 
@@ -28,24 +29,24 @@ class AsyncClient(BaseClient):
 
     @takes_fields_of(GenerationRequest)
     async def submit(self, request: RequestLike | None = None, /, **fields: Any) -> "AsyncJob":
-        operation = operations.submit(self._make_row, request_of(request, fields))
+        operation = submission.submit(self._make_row(request_of(request, fields)))
         return AsyncJob(self, await self.run(operation))
 
     @takes_fields_of(EmbeddingRequest)
     async def embed(self, request: RequestLike | None = None, /, **fields: Any) -> "AsyncJob":
-        return await self.submit(EmbeddingRequest.model_validate(request_of(request, fields)))
+        return await self.submit(request_of(request, fields, EmbeddingRequest.model_validate))
 
     async def submit_many(self, requests: Iterable[RequestLike]) -> list["AsyncJob"]:
         ids: list[str] = []
         try:
-            await self.run(operations.submit_many(self._make_row, requests, ids))
+            await self.run(submission.submit_many(self._make_row, requests, ids))
         except TokenqError as error:
             error.accepted = [AsyncJob(self, job_id) for job_id in ids]
             raise
         return [AsyncJob(self, job_id) for job_id in ids]
 
     def job(self, job_id: str) -> "AsyncJob":
-        return AsyncJob(self, operations.check_id(job_id))
+        return AsyncJob(self, check_id(job_id))
 
     def results(
         self, jobs: Iterable["AsyncJob"], timeout: float | None = None
@@ -53,16 +54,16 @@ class AsyncClient(BaseClient):
         return self.follow(following.results((job.id for job in jobs), timeout, self.settings))
 
     async def failed(self, limit: int = 100) -> list[JobInfo]:
-        return await self.run(operations.failed(limit))
+        return await self.run(jobs.failed(limit))
 
     async def models(self) -> list[ModelStatus]:
-        return await self.run(operations.models())
+        return await self.run(models.overview())
 
     async def register_model(self, name: str, aliases: Iterable[str] = ()) -> None:
-        await self.run(operations.register_model(name, aliases))
+        await self.run(models.register(name, None, aliases, "move"))
 
     async def forget_model(self, name: str) -> None:
-        await self.run(operations.forget_model(name))
+        await self.run(models.forget(name))
 
     async def close(self) -> None:
         if link := self._links.pop(asyncio.get_running_loop(), None):
@@ -79,13 +80,7 @@ class AsyncClient(BaseClient):
         await self.close()
 
     async def run(self, operation: Operation[T]) -> T:
-        store, _ = self._link()
-        reply = None
-        try:
-            while True:
-                reply = await store.run(operation.send(reply))
-        except StopIteration as end:
-            return end.value  # type: ignore[no-any-return]
+        return await self._link()[0].run(operation)
 
     async def follow(self, operation: Following[T]) -> AsyncGenerator[T, None]:
         store, subscriber = self._link()
@@ -100,7 +95,7 @@ class AsyncClient(BaseClient):
                     await (woken.wait() if effect.seconds is None else _wait(woken, effect.seconds))
                     woken.clear()
                 elif isinstance(effect, Call):
-                    reply = await store.run(effect, self.settings.read_patience)
+                    reply = await store.call(effect, self.settings.read_patience)
                 elif isinstance(effect, Listen):
                     if subscription:
                         subscriber.remove(subscription)
@@ -163,7 +158,7 @@ class AsyncJob(BaseJob[AsyncClient]):
             async with aclosing(self.stream(timeout=timeout)) as events:
                 async for event in events:
                     if ending := feeder.feed(event):
-                        await self._client.run(operations.end(self.id, ending))
+                        await self._client.run(jobs.end_one(self.id, ending))
                         break
         finally:
             streamer.end()
@@ -175,20 +170,20 @@ class AsyncJob(BaseJob[AsyncClient]):
         return following.usable(result)
 
     async def status(self) -> State:
-        return await self._client.run(operations.status(self.id))
+        return (await self._client.run(jobs.fetch(self.id, ("state",)))).state
 
     async def info(self) -> JobInfo:
-        return await self._client.run(operations.info(self.id))
+        return (await self._client.run(jobs.fetch(self.id, INFO_FIELDS))).info()
 
     async def stop(self) -> State:
-        return await self._client.run(operations.end(self.id, State.STOPPED))
+        return await self._client.run(jobs.end_one(self.id, State.STOPPED))
 
     async def cancel(self) -> State:
-        return await self._client.run(operations.end(self.id, State.CANCELLED))
+        return await self._client.run(jobs.end_one(self.id, State.CANCELLED))
 
     async def delete(self) -> None:
-        await self._client.run(operations.delete(self.id))
+        await self._client.run(jobs.delete_one(self.id))
 
     async def retry(self) -> "AsyncJob":
-        operation = operations.retry(self._client._make_row, self.id)
+        operation = submission.retry(self._client._make_row, self.id)
         return AsyncJob(self._client, await self._client.run(operation))

@@ -1,13 +1,15 @@
 """What the sync and async clients have in common."""
 
+import re
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
 
-from tokenq.operations import RequestLike
 from tokenq_schemas.errors import InvalidRequest
-from tokenq_schemas.requests import JobFields
+from tokenq_schemas.fields import NAME_PATTERN
+from tokenq_schemas.requests import JobFields, Request, RequestLike, parse_request
 from tokenq_schemas.settings import Settings
 from tokenq_store.redis.address import Address
+from tokenq_store.redis.jobs import not_found
 from tokenq_store.redis.submission import RowMaker
 
 P = ParamSpec("P")
@@ -54,11 +56,21 @@ def takes_fields_of(
     return lambda method: method
 
 
-def request_of(request: RequestLike | None, fields: dict[str, Any]) -> RequestLike:
+def check_id(job_id: str) -> str:
+    if not re.fullmatch(NAME_PATTERN, job_id):
+        raise not_found(job_id)
+    return job_id
+
+
+def request_of(
+    request: RequestLike | None,
+    fields: dict[str, Any],
+    parse: Callable[[Any], Request] = parse_request,
+) -> Request:
     """A request, with keyword fields laid over it."""
     if isinstance(request, str):
         raise InvalidRequest("give the text by name: submit(prompt=...) or embed(input=...)")
     if request is None or not fields:
-        return fields if request is None else request
+        return parse(fields if request is None else request)
     given = request.model_dump(exclude_unset=True) if isinstance(request, JobFields) else request
-    return {**given, **fields}
+    return parse({**given, **fields})

@@ -7,20 +7,21 @@ from collections.abc import Generator, Iterable
 from contextlib import closing
 from typing import Any, Self, TypeVar
 
-from tokenq import following, operations
-from tokenq.base import BaseClient, BaseJob, request_of, takes_fields_of
+from tokenq import following
+from tokenq.base import BaseClient, BaseJob, check_id, request_of, takes_fields_of
 from tokenq.following import Following, Listen, Wait
-from tokenq.operations import Operation, RequestLike
 from tokenq.streamers import Feeder, Streamer
 from tokenq.subscriber import Subscriber, background_loop
 from tokenq.subscription import Subscription
 from tokenq_schemas.errors import TokenqError
 from tokenq_schemas.events import Event, State
 from tokenq_schemas.fleet import ModelStatus
-from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest
+from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, RequestLike
 from tokenq_schemas.results import JobInfo, Result
+from tokenq_store.redis import jobs, models, submission
 from tokenq_store.redis.connection import Store
-from tokenq_store.redis.scripts import Call
+from tokenq_store.redis.records import INFO_FIELDS
+from tokenq_store.redis.scripts import Call, Operation
 
 T = TypeVar("T")
 
@@ -31,12 +32,12 @@ class Client(BaseClient):
     @takes_fields_of(GenerationRequest)
     def submit(self, request: RequestLike | None = None, /, **fields: Any) -> "Job":
         """Queue a completion or a chat, given as fields, a dict or a request model."""
-        return Job(self, self.run(operations.submit(self._make_row, request_of(request, fields))))
+        return Job(self, self.run(submission.submit(self._make_row(request_of(request, fields)))))
 
     @takes_fields_of(EmbeddingRequest)
     def embed(self, request: RequestLike | None = None, /, **fields: Any) -> "Job":
         """Queue texts for a pooling model. The vectors are in `result().embeddings`."""
-        return self.submit(EmbeddingRequest.model_validate(request_of(request, fields)))
+        return self.submit(request_of(request, fields, EmbeddingRequest.model_validate))
 
     def submit_many(self, requests: Iterable[RequestLike]) -> list["Job"]:
         """Queue jobs in order. If one is malformed, none is queued.
@@ -45,7 +46,7 @@ class Client(BaseClient):
         """
         ids: list[str] = []
         try:
-            self.run(operations.submit_many(self._make_row, requests, ids))
+            self.run(submission.submit_many(self._make_row, requests, ids))
         except TokenqError as error:
             error.accepted = [Job(self, job_id) for job_id in ids]
             raise
@@ -53,7 +54,7 @@ class Client(BaseClient):
 
     def job(self, job_id: str) -> "Job":
         """A handle on a job from any process. Its methods raise JobNotFound if there is none."""
-        return Job(self, operations.check_id(job_id))
+        return Job(self, check_id(job_id))
 
     def results(
         self, jobs: Iterable["Job"], timeout: float | None = None
@@ -63,22 +64,22 @@ class Client(BaseClient):
 
     def failed(self, limit: int = 100) -> list[JobInfo]:
         """The latest failed jobs that have not been retried."""
-        return self.run(operations.failed(limit))
+        return self.run(jobs.failed(limit))
 
     def models(self) -> list[ModelStatus]:
         """Each known model, with its queues and workers."""
-        return self.run(operations.models())
+        return self.run(models.overview())
 
     def register_model(self, name: str, aliases: Iterable[str] = ()) -> None:
         """Accept jobs for a model before any worker has started with it.
 
         New jobs for `aliases` go to it as well, also where they were names of another model.
         """
-        self.run(operations.register_model(name, aliases))
+        self.run(models.register(name, None, aliases, "move"))
 
     def forget_model(self, name: str) -> None:
         """Stop accepting jobs for a model that has no workers and no waiting jobs."""
-        self.run(operations.forget_model(name))
+        self.run(models.forget(name))
 
     def close(self) -> None:
         if link := self._links.pop(os.getpid(), None):
@@ -93,14 +94,8 @@ class Client(BaseClient):
         self.close()
 
     def run(self, operation: Operation[T]) -> T:
-        """Carry out one of `tokenq.operations`."""
-        store, _ = self._link()
-        reply = None
-        try:
-            while True:
-                reply = store.run(operation.send(reply))
-        except StopIteration as end:
-            return end.value  # type: ignore[no-any-return]
+        """Carry out one of the store's verbs."""
+        return self._link()[0].run(operation)
 
     def follow(self, operation: Following[T]) -> Generator[T, None, None]:
         """Carry out one of `tokenq.following`."""
@@ -116,7 +111,7 @@ class Client(BaseClient):
                     woken.wait(effect.seconds)
                     woken.clear()
                 elif isinstance(effect, Call):
-                    reply = store.run(effect, self.settings.read_patience)
+                    reply = store.call(effect, self.settings.read_patience)
                 elif isinstance(effect, Listen):
                     on_subscriber = background_loop().call_soon_threadsafe
                     if subscription:
@@ -174,7 +169,7 @@ class Job(BaseJob[Client]):
             with closing(self.stream(timeout=timeout)) as events:
                 for event in events:
                     if ending := feeder.feed(event):
-                        self._client.run(operations.end(self.id, ending))
+                        self._client.run(jobs.end_one(self.id, ending))
                         break
         finally:
             streamer.end()
@@ -187,26 +182,26 @@ class Job(BaseJob[Client]):
         return following.usable(result)
 
     def status(self) -> State:
-        return self._client.run(operations.status(self.id))
+        return self._client.run(jobs.fetch(self.id, ("state",))).state
 
     def info(self) -> JobInfo:
         """The state, attempts, times and error, without the output."""
-        return self._client.run(operations.info(self.id))
+        return self._client.run(jobs.fetch(self.id, INFO_FIELDS)).info()
 
     def stop(self) -> State:
         """End now and keep the output so far. Returns the state in which the job ended."""
-        return self._client.run(operations.end(self.id, State.STOPPED))
+        return self._client.run(jobs.end_one(self.id, State.STOPPED))
 
     def cancel(self) -> State:
         """End now and discard the output. Returns the state in which the job ended."""
-        return self._client.run(operations.end(self.id, State.CANCELLED))
+        return self._client.run(jobs.end_one(self.id, State.CANCELLED))
 
     def delete(self) -> None:
         """Cancel if need be, and remove the request, events, result and idempotency key."""
-        self._client.run(operations.delete(self.id))
+        self._client.run(jobs.delete_one(self.id))
 
     def retry(self) -> "Job":
         """Submit a failed job's request as a new job. Asking twice gives the same new job."""
         return Job(
-            self._client, self._client.run(operations.retry(self._client._make_row, self.id))
+            self._client, self._client.run(submission.retry(self._client._make_row, self.id))
         )

@@ -10,19 +10,19 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypeVar
 
-from tokenq import operations
 from tokenq.replay import Replay, numbered
 from tokenq.subscription import Subscription
+from tokenq.waiting import WaitLimit
 from tokenq_schemas import errors
 from tokenq_schemas.cursors import mark_of, marked, read_cursor
 from tokenq_schemas.events import EVENT, Delta, Done, Event, Reset, State
 from tokenq_schemas.folding import Fields
 from tokenq_schemas.results import Result
 from tokenq_schemas.settings import Settings
-from tokenq_store.redis.connection import DISK_FULL
+from tokenq_store.redis import jobs
 from tokenq_store.redis.keys import Keys
 from tokenq_store.redis.records import RESULT_FIELDS, JobRecord
-from tokenq_store.redis.scripts import Call
+from tokenq_store.redis.scripts import Call, Operation
 
 _PAGE = 256
 
@@ -43,52 +43,6 @@ class Wait:
 
 T = TypeVar("T")
 Following = Generator[Call | Listen | Wait | T, Any, None]
-_INDEFINITELY = Wait(None)
-
-
-class _Patience:
-    """Gives up after the caller's timeout or, without one, when nothing is coming."""
-
-    def __init__(self, timeout: float | None, settings: Settings) -> None:
-        self._timeout = timeout
-        self._for_workers = settings.worker_patience
-        self._for_redis = settings.read_patience
-        self._since = time.monotonic()
-        self._alone_since: float | None = None
-        self._disk_full_since: float | None = None
-        self._model = ""
-
-    def restart(self) -> None:
-        self._since = time.monotonic()
-
-    def saw_live_event(self) -> None:
-        self._alone_since = self._disk_full_since = None
-
-    def saw_workers(self, model: str, count: int) -> None:
-        """A count of -1 means that Redis's disk is full."""
-        self._model, now = model, time.monotonic()
-        self._alone_since = None if count else self._alone_since or now
-        self._disk_full_since = None if count >= 0 else self._disk_full_since or now
-
-    def wait(self, job_id: str) -> Wait:
-        if self._disk_full_since and time.monotonic() >= self._disk_full_since + self._for_redis:
-            raise errors.RedisUnavailable(f"job {job_id} is paused, as Redis {DISK_FULL}")
-        if self._timeout is not None:
-            left = self._since + self._timeout - time.monotonic()
-            if left > 0:
-                return Wait(left)
-            why = self._no_worker() if self._alone_since else "it goes on, so you can wait again"
-            why = f"Redis {DISK_FULL}" if self._disk_full_since else why
-            raise errors.WaitTimeout(f"waited {self._timeout:g} s for job {job_id}: {why}")
-        if self._alone_since is None or self._for_workers == "forever":
-            return _INDEFINITELY
-        left = self._alone_since + self._for_workers - time.monotonic()
-        if left > 0:
-            return Wait(left)
-        raise errors.NoWorker(f"job {job_id} is still waiting: {self._no_worker()}")
-
-    def _no_worker(self) -> str:
-        return f"no worker is up; start one with `tokenq worker --model {self._model}`"
 
 
 def events(
@@ -97,7 +51,7 @@ def events(
     """Each event after `after`, once and in order: live ones, with any gap filled from the log."""
     if after < 0:
         raise errors.InvalidRequest(f"after is {after}: give the last seq that you saw, or 0")
-    patience = _Patience(timeout, settings)
+    limit = WaitLimit(timeout, settings)
     subscription: Subscription = yield Listen(Keys(settings.prefix).events(job_id))
     yield from _until_known(job_id, appears_within)
     seq, mark = read_cursor(after)
@@ -110,15 +64,14 @@ def events(
             seq, last, digest, behind, lost = 0, None, 0, True, False
         if subscription.messages and not (behind or ahead or subscription.stale):
             batch = [subscription.messages.popleft()]
-            patience.saw_live_event()
+            limit.saw_progress()
         elif behind or subscription.stale or subscription.messages:
             subscription.stale = False
             heard = _empty(subscription)  # they are in the log, unless Redis has lost them
             # From `seq` itself, to check that the log still agrees with what was yielded.
-            reply = yield Call("read", job_id, seq, _PAGE)
-            if reply:
-                final, model, workers, batch, *doubt = reply
-                lost = _in_doubt(seq, mark, final, *doubt) or (0 < final <= seq and bool(last))
+            if page := (yield from jobs.read_log(job_id, seq, _PAGE)):
+                final, batch = page.last_seq, page.events
+                lost = _in_doubt(seq, mark, page) or (0 < final <= seq and bool(last))
                 if lost:
                     continue
                 if 0 < final <= seq:
@@ -126,16 +79,16 @@ def events(
                 if final and not batch:
                     yield from _from_result(job_id, replay.told if replay else seq)
                     return
-                patience.saw_workers(model, workers)
+                limit.saw_workers(page.model, page.workers)
                 behind, ahead = len(batch) == _PAGE, seq > 0 and not batch
-                if doubt and not ahead:
-                    mark = mark_of(doubt[0])
+                if page.doubt and not ahead:
+                    mark = mark_of(page.doubt)
             elif batch := heard + _empty(subscription):
                 behind = ahead = False  # it was deleted just now, and its `done` may be among them
             else:
-                raise operations.not_found(job_id)
+                raise jobs.not_found(job_id)
         else:
-            yield patience.wait(job_id)
+            yield Wait(limit.left(job_id))
             continue
         for raw in batch:
             event = EVENT.validate_json(raw)
@@ -149,7 +102,7 @@ def events(
                     replay = None
                 if event.type == "done":
                     return
-                patience.restart()
+                limit.restart()
             elif event.seq == seq:
                 if lost := last not in (None, raw):
                     break
@@ -162,10 +115,14 @@ def _empty(subscription: Subscription) -> list[str]:
     return [subscription.messages.popleft() for _ in range(len(subscription.messages))]
 
 
-def _in_doubt(seq: int, mark: int | None, final: int, doubt: str = "", after: int = 0) -> bool:
+def _in_doubt(seq: int, mark: int | None, page: jobs.LogPage) -> bool:
     """Whether a reader at this place may have been given events that Redis has lost."""
-    same_either_way = 0 if final == 1 else 1  # `started`
-    return bool(doubt) and mark != mark_of(doubt) and seq > max(after, same_either_way)
+    same_either_way = 0 if page.last_seq == 1 else 1  # `started`
+    return (
+        bool(page.doubt)
+        and mark != mark_of(page.doubt)
+        and seq > max(page.doubt_after, same_either_way)
+    )
 
 
 def _with_mark(event: Event, mark: int | None) -> Event:
@@ -174,15 +131,15 @@ def _with_mark(event: Event, mark: int | None) -> Event:
     return event
 
 
-def _count_choices(job_id: str) -> Generator[Call, Any, int]:
-    return int((yield from operations.fetch(job_id, ("choices",))).fields["choices"] or 1)
+def _count_choices(job_id: str) -> Operation[int]:
+    return int((yield from jobs.fetch(job_id, ("choices",))).fields["choices"] or 1)
 
 
 def _until_known(job_id: str, seconds: float) -> Generator[Call | Wait, Any, None]:
     """Give a job that someone else submits the time to appear. Its first event ends a wait."""
     deadline = time.monotonic() + seconds
     while (left := deadline - time.monotonic()) > 0:
-        if any((yield from operations.fetch_many([job_id], ("state",)))):
+        if any((yield from jobs.fetch_many([job_id], ("state",)))):
             return
         yield Wait(left)
 
@@ -193,7 +150,7 @@ def _from_result(job_id: str, seq: int) -> Following[Event]:
             f"the event log of job {job_id} has expired, so it cannot be read from seq {seq}:"
             " read it from the start, or fetch its result"
         )
-    record = yield from operations.fetch(job_id, RESULT_FIELDS)
+    record = yield from jobs.fetch(job_id, RESULT_FIELDS)
     info = record.info()
     bodies: list[Fields] = [{"type": "started"}] if info.attempts else []
     bodies += [{"type": "delta", **delta} for delta in record.deltas()]
@@ -205,38 +162,38 @@ def _from_result(job_id: str, seq: int) -> Following[Event]:
 
 def results(ids: Iterable[str], timeout: float | None, settings: Settings) -> Following[Result]:
     """The jobs' results in order, however they ended. `timeout` is for each."""
-    patience = _Patience(timeout, settings)
+    limit = WaitLimit(timeout, settings)
     ahead, width = iter(ids), 1
     window: list[str] = []
     while window := window + list(islice(ahead, max(width - len(window), 0))):
         asked = window[:width]
-        records = yield from operations.fetch_many(asked, RESULT_FIELDS)
+        records = yield from jobs.fetch_many(asked, RESULT_FIELDS)
         width = min(2 * width, _PAGE)  # fetch more at once while the jobs turn out to have ended
         for job_id, record in zip(asked, records, strict=True):
             if record is None:
-                raise operations.not_found(job_id)
+                raise jobs.not_found(job_id)
             had_ended = record.state.ended
             if not had_ended:
-                record = yield from _until_ended(record, patience, settings)
+                record = yield from _until_ended(record, limit, settings)
             del window[0]
             yield record.result()
-            patience.restart()
+            limit.restart()
             if not had_ended:  # the other records are out of date by now
                 width = 2
                 break
 
 
 def _until_ended(
-    record: JobRecord, patience: _Patience, settings: Settings
+    record: JobRecord, limit: WaitLimit, settings: Settings
 ) -> Generator[Call | Listen | Wait, Any, JobRecord]:
     subscription: Subscription = yield Listen(Keys(settings.prefix).done(record.id))
     while not record.state.ended:
-        patience.saw_workers(record.fields["base"], record.workers)
+        limit.saw_workers(record.fields["base"], record.workers)
         while not (subscription.stale or subscription.messages):
-            yield patience.wait(record.id)
+            yield Wait(limit.left(record.id))
         subscription.stale = False
         subscription.messages.clear()
-        record = yield from operations.fetch(record.id, RESULT_FIELDS)
+        record = yield from jobs.fetch(record.id, RESULT_FIELDS)
     return record
 
 

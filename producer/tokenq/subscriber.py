@@ -17,6 +17,7 @@ from redis.asyncio.connection import AbstractConnection
 from tokenq.subscription import Subscription
 from tokenq_schemas.errors import TokenqError
 from tokenq_store.redis.address import Address
+from tokenq_store.redis.cancelling import cancellable
 from tokenq_store.redis.connection import is_disk_error
 
 _TICK = 5.0
@@ -63,8 +64,8 @@ class Subscriber:
         self._closed = True
         for subscription in self._everyone():
             subscription.wake()
-        while self._task and self._task.cancel():  # on Python 3.11, redis-py can swallow one
-            await asyncio.wait([self._task], timeout=_RECONNECT_PAUSE)
+        if self._task and self._task.cancel():
+            await asyncio.wait([self._task])
 
     def _note_change(self, channel: str) -> None:
         self._changed.add(channel)
@@ -78,7 +79,7 @@ class Subscriber:
         ]
 
     async def _run(self) -> None:
-        while self._subscriptions:
+        while self._subscriptions and not self._closed:
             pool: Any = self._address.async_pool(socket_timeout=None, health_check_interval=0)
             connection = pool.make_connection()
             try:
@@ -97,7 +98,7 @@ class Subscriber:
 
     async def _serve(self, connection: AbstractConnection) -> None:
         async with asyncio.timeout(_TICK):
-            await connection.connect()
+            await cancellable(connection.connect())
         self._changed = set(self._subscriptions)
         self._has_changes.set()
         async with asyncio.TaskGroup() as group:
@@ -132,20 +133,20 @@ class Subscriber:
             self._subscribed |= new
             self._subscribed -= old
             if new:
-                await connection.send_command("SUBSCRIBE", *new)
+                await cancellable(connection.send_command("SUBSCRIBE", *new))
             if old:
-                await connection.send_command("UNSUBSCRIBE", *old)
+                await cancellable(connection.send_command("UNSUBSCRIBE", *old))
 
     async def _watch(self, connection: AbstractConnection) -> None:
         """Returns when the readers are gone, and raises when Redis is."""
         while self._subscriptions:
             self._answered = False
-            await connection.send_command("PING")
+            await cancellable(connection.send_command("PING"))
             await asyncio.sleep(_TICK)
             if not self._answered:
                 raise TimeoutError
             if self._address.master:
-                await _check_master(connection)
+                await cancellable(_check_master(connection))
             for subscription in self._everyone():
                 if not subscription.heard:
                     subscription.poke()
@@ -166,7 +167,7 @@ _STARTING = threading.Lock()
 
 
 def background_loop() -> asyncio.AbstractEventLoop:
-    """The loop on which the hubs of this process's sync clients run."""
+    """The loop on which the subscribers of this process's sync clients run."""
     with _STARTING:
         return _start_loop()
 

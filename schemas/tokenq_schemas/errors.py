@@ -36,9 +36,11 @@ class JobConflict(TokenqError):
 class QueueFull(TokenqError):
     """Too many jobs of this model and priority are waiting."""
 
-    def __init__(self, message: str, retry_after: float) -> None:
+    def __init__(
+        self, message: str, retry_after: float, model: str = "", priority: str = ""
+    ) -> None:
         super().__init__(message)
-        self.retry_after = retry_after
+        self.retry_after, self.model, self.priority = retry_after, model, priority
 
 
 class RedisUnavailable(TokenqError):

@@ -12,6 +12,7 @@ from pydantic_core import to_json
 from tokenq_schemas.requests import GenerationRequest
 
 BYTES_PER_TOKEN = 4
+HASH_CHARS = 6
 _SMALLEST_CHUNK = 256
 _GROWTH = 16  # a chunk is this fraction of what precedes it, once that is more
 
@@ -27,10 +28,10 @@ def prompt_bytes(request: GenerationRequest) -> bytes:
     return prompt.encode() if isinstance(prompt, str) else array("I", prompt).tobytes()
 
 
-def prefix_hashes(prompt: bytes, scope: str) -> str:
-    """Six hex digits for each whole chunk. Prompts in different scopes share nothing."""
+def prefix_hashes(prompt: bytes, model: str | None, salt: str | None = None) -> str:
+    """A hash in hex for each whole chunk. Prompts for different models or salts share nothing."""
     hashes = []
-    running = crc32(scope.encode())
+    running = crc32(f"{model}\0{salt}".encode())
     start, end = 0, _SMALLEST_CHUNK
     while end <= len(prompt):
         running = crc32(prompt[start:end], running)

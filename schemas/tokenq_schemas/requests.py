@@ -273,9 +273,10 @@ class EmbeddingRequest(JobFields):
 
 
 Request = GenerationRequest | EmbeddingRequest
+RequestLike = Request | Mapping[str, Any]
 
 
-def parse_request(fields: Request | Mapping[str, Any]) -> Request:
+def parse_request(fields: RequestLike) -> Request:
     """Validate a request of either kind. One with `input` is an embedding."""
     if type(fields) is not dict:
         if isinstance(fields, JobFields):

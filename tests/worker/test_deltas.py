@@ -10,6 +10,7 @@ from tokenq_schemas import limits
 from tokenq_schemas.folding import fold
 from tokenq_schemas.requests import parse_request
 from tokenq_store.redis.claims import Claim
+from tokenq_store.redis.writes import Write
 from tokenq_worker.engines.protocol import Diverged, PromptInfo, Step
 from tokenq_worker.jobs.deltas import DeltaMaker
 from tokenq_worker.jobs.event_buffer import EventBuffer
@@ -54,10 +55,9 @@ def attempt(steps, earlier=(), progress=""):
         except Diverged:
             deltas.start_over()
             waiting = list(steps)
-        lines, notes = [], []
-        buffer.collect(lines, notes)
-        events += [json.loads(line.split(b" ", 3)[3]) for line in lines]
-        progress = notes[3] if notes else progress
+        buffer.collect(write := Write())
+        events += [json.loads(line.split(b" ", 3)[3]) for line in write.lines]
+        progress = write.notes[-1].progress if write.notes else progress
     return events, progress
 
 
@@ -92,7 +92,6 @@ def test_output_that_cannot_be_stored_fails_its_job(monkeypatch, text, cause):
     )
     buffer.add({"index": 0, "text": text, "token_ids": [1]})
     buffer.hand_back("shutdown")
-    lines, notes = [], []
-    buffer.collect(lines, notes)
-    assert (lines, notes[-2]) == ([], "failed")
-    assert cause in json.loads(notes[-1])["message"]
+    buffer.collect(write := Write())
+    assert (write.lines, write.notes[-1].news) == ([], "failed")
+    assert cause in json.loads(write.notes[-1].detail)["message"]

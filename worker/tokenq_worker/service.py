@@ -61,8 +61,8 @@ class Service:
 
     async def run(self, sidelines: Sequence[Sideline], on_ready: Callable[[], None]) -> bool:
         """Returns whether the engine was sound to the end."""
-        await self._heartbeat.register(None, patience=None)
-        await self._heartbeat.beat(patience=None)
+        await self._heartbeat.register(None, retry_for=None)
+        await self._heartbeat.beat(retry_for=None)
         upkeep = [self._heartbeat.run(), self.active.writer.run(), self.intake.send_nudges()]
         upkeep.append(durability.watch(self.store))
         try:

@@ -9,7 +9,8 @@ from pydantic_core import from_json
 from tokenq.batch.jobs import PAGE, Jobs, pages
 from tokenq.batch.ledger import Ledger, Pending
 from tokenq.client import Client
-from tokenq_schemas.errors import NoWorker, QueueFull, RedisFull
+from tokenq.waiting import WaitLimit
+from tokenq_schemas.errors import QueueFull, RedisFull
 from tokenq_schemas.events import Failure, State
 
 WINDOW_ROWS = 20_000
@@ -34,8 +35,7 @@ class Driver:
         self._submit_at = 0.0
         self._losses: Counter[int] = Counter()
         self._samples: deque[tuple[float, int, int]] = deque()
-        self._alone_since: float | None = None
-        self._no_worker: str | None = None
+        self._limit = WaitLimit(None, client.settings)
         self._no_room: str | None = None
 
     def steps(self) -> Iterator[None]:
@@ -46,7 +46,7 @@ class Driver:
             while self._submit_some():
                 yield
             yield from self._survey()
-            self._check_workers()
+            self._limit.left_for_workers("{}, then run the batch again to go on")
             self._measure()
             yield
             if status.done < min(done + PAGE, status.total):
@@ -81,8 +81,10 @@ class Driver:
             )
         except (QueueFull, RedisFull) as error:
             if not (self._window or error.accepted):
-                patient = self._client.settings.worker_patience == "forever"
-                if isinstance(error, RedisFull) and not patient:
+                if (
+                    isinstance(error, RedisFull)
+                    and self._client.settings.worker_patience != "forever"
+                ):
                     raise
                 self._no_room = str(error)
             self._submit_at = time.monotonic() + getattr(error, "retry_after", 1)
@@ -125,10 +127,9 @@ class Driver:
                 self._release(number)
         present = [record for record in records.values() if record]
         if outcomes or any(record.workers for record in present):
-            self._alone_since = self._no_worker = None
-        elif present and self._alone_since is None:
-            self._alone_since, model = time.monotonic(), present[0].fields["base"]
-            self._no_worker = f"no worker is up; start one with `tokenq worker --model {model}`"
+            self._limit.saw_progress()
+        elif present:
+            self._limit.saw_workers(present[0].fields["base"], 0)
         return any(not record or record.state is not State.QUEUED for record in records.values())
 
     def _release(self, number: int) -> int:
@@ -136,16 +137,9 @@ class Driver:
         self._bytes -= size
         return turn
 
-    def _check_workers(self) -> None:
-        patience = self._client.settings.worker_patience
-        if self._alone_since is None or patience == "forever":
-            return
-        if time.monotonic() - self._alone_since > patience:
-            raise NoWorker(f"{self._no_worker}, then run the batch again to go on")
-
     def _measure(self) -> None:
         now, status, samples = time.monotonic(), self._ledger.manifest.status, self._samples
-        status.note = self._no_worker or self._no_room
+        status.note = self._limit.no_worker or self._no_room
         samples.append((now, status.done, self._jobs.tokens))
         while len(samples) > 2 and now - samples[1][0] > _RATE_SECONDS:
             samples.popleft()

@@ -3,15 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from tokenq import operations
 from tokenq.batch.ledger import Ledger, Outcome
 from tokenq.client import Client
-from tokenq.operations import Operation
 from tokenq_schemas.events import Failure, State
 from tokenq_schemas.results import Result
+from tokenq_store.redis import jobs
 from tokenq_store.redis.address import Address
 from tokenq_store.redis.records import RESULT_FIELDS, JobRecord
-from tokenq_store.redis.scripts import Call
 
 PAGE = 256
 """Jobs in one script call, which blocks Redis while it runs."""
@@ -34,8 +32,7 @@ class Jobs:
         """Generated (for embeddings, read) by the rows that were recorded here."""
 
     def fetch(self, numbers: Sequence[int], *names: str) -> list[JobRecord | None]:
-        ids = [self._ledger.job_id(number) for number in numbers]
-        return self._client.run(operations.fetch_many(ids, names))
+        return self._client.run(jobs.fetch_many(self._ids(numbers), names))
 
     def collect(self, numbers: Sequence[int]) -> dict[int, Result | Failure]:
         """How these rows ended, for those that have."""
@@ -69,14 +66,16 @@ class Jobs:
         self.remove_recorded()
 
     def remove_recorded(self) -> None:
-        self._call("delete", self._ledger.manifest.unremoved)
+        for page in pages(self._ledger.manifest.unremoved):
+            self._client.run(jobs.delete(self._ids(page)))
         self._ledger.manifest.unremoved = []  # saved with the next change
 
     def withdraw(self, which: Literal["waiting", "all"]) -> None:
         """Remove the jobs that have not ended, and record those that have."""
         self.remove_recorded()
         numbers = self._ledger.maybe_in_redis()
-        self._call("withdraw", numbers, which)
+        for page in pages(numbers):
+            self._client.run(jobs.withdraw(self._ids(page), which))
         for page in pages(numbers):
             if outcomes := self.collect(page):
                 self.record(outcomes)
@@ -94,9 +93,5 @@ class Jobs:
                     [(r.number, "cancelled", render(ledger.row(r.number), _NOT_RUN)) for r in rows]
                 )
 
-    def _call(self, name: str, numbers: Sequence[int], *first: str) -> None:
-        def calls() -> Operation[None]:
-            for page in pages(numbers):
-                yield Call(name, *first, *map(self._ledger.job_id, page))
-
-        self._client.run(calls())
+    def _ids(self, numbers: Sequence[int]) -> list[str]:
+        return [self._ledger.job_id(number) for number in numbers]

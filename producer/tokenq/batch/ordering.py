@@ -3,11 +3,10 @@
 import struct
 from array import array
 
-from tokenq_schemas.prefixes import prefix_hashes, prompt_bytes
+from tokenq_schemas.prefixes import HASH_CHARS, prefix_hashes, prompt_bytes
 from tokenq_schemas.requests import GenerationRequest, Request
 
 _SLOTS = 2**22
-_HASH_CHARS = 6
 
 
 class Ranker:
@@ -25,9 +24,9 @@ class Ranker:
         """For rows numbered from 1, in turn."""
         firsts, table = [], self._first_rows
         if isinstance(request, GenerationRequest):
-            hashes = prefix_hashes(prompt_bytes(request), f"{request.model} {request.cache_salt}")
-            for start in range(0, len(hashes), _HASH_CHARS):
-                slot = int(hashes[start : start + _HASH_CHARS], 16) % _SLOTS
+            hashes = prefix_hashes(prompt_bytes(request), request.model, request.cache_salt)
+            for start in range(0, len(hashes), HASH_CHARS):
+                slot = int(hashes[start : start + HASH_CHARS], 16) % _SLOTS
                 table[slot] = table[slot] or number
                 firsts.append(table[slot])
         return struct.pack(f">{len(firsts) or 1}I", *(firsts or [number]))

@@ -84,8 +84,8 @@ async def unless(ending: Coroutine[Any, Any, None], work: Coroutine[Any, Any, T]
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
         watching.cancel()
-        while working.cancel():  # more than once, because on Python 3.11 redis-py can swallow one
-            await asyncio.wait([working], timeout=1)
+        working.cancel()
+        await asyncio.wait([working])
     return None if working.cancelled() else working.result()
 
 

@@ -14,7 +14,8 @@ from redis import exceptions
 from tokenq_schemas.errors import RedisFull, RedisUnavailable
 from tokenq_schemas.settings import Settings
 from tokenq_store.redis.address import Address
-from tokenq_store.redis.keys import FORMAT, PRIORITY_STEPS, TASK_NAME, Keys, list_suffix
+from tokenq_store.redis.cancelling import cancellable
+from tokenq_store.redis.keys import PRIORITY_STEPS, TASK_NAME, Keys, list_suffix
 from tokenq_store.redis.scripts import Call, Operation
 
 T = TypeVar("T")
@@ -52,7 +53,6 @@ class _BaseStore:
         self._limits = {"max_connections": settings.max_connections, "health_check_interval": 0}
         self._config = to_json(
             {
-                "format": str(FORMAT),
                 "task": TASK_NAME,
                 "db": self.address.db,
                 "doorbell_suffixes": {p: list_suffix(step) for p, step in PRIORITY_STEPS.items()},
@@ -183,29 +183,19 @@ class AsyncStore(_BaseStore):
         while True:
             try:
                 async with self.turns:
-                    reply = await self._evaluate(call)
+                    reply = await cancellable(self._evaluate(call))
             except redis.RedisError as error:
                 if is_disk_error(error) and (reading := call.without_writes()):
                     return await self.call(reading, retry_for)
                 if isinstance(error, _WRONG_SERVER):
                     with suppress(redis.RedisError):
-                        await self._pool.disconnect(inuse_connections=False)
+                        await cancellable(self._pool.disconnect(inuse_connections=False))
                 await asyncio.sleep(self._pause(error, began, retry_for))
             else:
                 self._has_answered = True
                 return reply
 
     async def _evaluate(self, call: Call) -> Any:
-        task = asyncio.current_task()
-        cancels = task.cancelling() if task else 0
-        try:
-            return await self._send(call)
-        finally:
-            # redis-py sends under `wait_for`, which on Python 3.11 can swallow a cancellation.
-            if task and task.cancelling() > cancels:
-                raise asyncio.CancelledError
-
-    async def _send(self, call: Call) -> Any:
         if self._should_check_master():
             with suppress(redis.RedisError):
                 await self._pool.get_master_address()

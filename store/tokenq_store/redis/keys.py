@@ -1,4 +1,4 @@
-"""Names in Redis that Python needs. The scripts build the rest in the same way."""
+"""Names in Redis that Python needs. The scripts are given these, and name the rest themselves."""
 
 from dataclasses import dataclass
 
@@ -6,8 +6,7 @@ from tokenq_schemas.requests import Priority
 
 TASK_NAME = "tokenq.run"
 
-FORMAT = 1
-"""The version of the job record, stored in each."""
+EVENTS, DONE, QUEUE = "events", "done", "queue"
 
 PRIORITY_STEPS: dict[Priority, int] = {"interactive": 10, "normal": 11, "batch": 12}
 """The lists of a Celery queue that hold doorbells. Celery's own producers can reach 0 to 9 only."""
@@ -24,15 +23,15 @@ class Keys:
 
     def events(self, job_id: str) -> str:
         """The channel with all of a job's events."""
-        return f"{self.prefix}:events:{job_id}"
+        return f"{self.prefix}:{EVENTS}:{job_id}"
 
     def done(self, job_id: str) -> str:
         """The channel with only its `done` event."""
-        return f"{self.prefix}:done:{job_id}"
+        return f"{self.prefix}:{DONE}:{job_id}"
 
     def queue(self, model: str) -> str:
         """The model's Celery queue."""
-        return f"{self.prefix}:queue:{model}"
+        return f"{self.prefix}:{QUEUE}:{model}"
 
     def doorbells(self, model: str, priority: Priority) -> str:
         return self.queue(model) + list_suffix(PRIORITY_STEPS[priority])

@@ -1,4 +1,4 @@
-"""Reads job records, as fetch.lua returns them."""
+"""The job record: a hash in Redis. Times in it are Unix microseconds, on Redis's clock."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,13 +9,55 @@ from tokenq_schemas.errors import TokenqError
 from tokenq_schemas.events import State
 from tokenq_schemas.folding import Fields, fold
 from tokenq_schemas.results import JobInfo, Result
-from tokenq_store.redis.keys import FORMAT
+
+FORMAT = 1
 
 INFO_FIELDS = (
-    "format", "state", "base", "model", "priority", "crashes", "metadata", "error",
-    "created", "started", "first_token", "ended",
-)  # fmt: skip
-RESULT_FIELDS = (*INFO_FIELDS, "progress", "output", "generated")
+    "format",  # the version of this layout that a reader must know
+    "state",
+    "model",  # as the job names it, which may be an adapter or an alias
+    "base",  # the model whose workers run it
+    "priority",
+    "crashes",
+    "metadata",  # JSON
+    "error",  # JSON
+    "created",
+    "started",
+    "first_token",
+    "ended",
+    "worker",  # the latest
+)
+RESULT_FIELDS = (
+    *INFO_FIELDS,
+    "progress",  # `Progress` as JSON
+    "output",  # once ended, a JSON list of events to fold
+    "generated",  # its tokens, where `output` holds fewer
+)
+WHOLE_FIELDS = (
+    *RESULT_FIELDS,
+    "request",  # JSON; once ended, only if it failed
+    "fingerprint",  # the request's SHA-1, by which a repeated submit is known
+    "key",  # its idempotency key
+    "choices",  # if more than one
+    "seq",  # that of `done`
+    "result_ttl",  # if the submitter set it
+    "log_ttl",
+    "doubt",  # see doubt.lua
+    "doubt_after",
+)
+LIVE_FIELDS = (
+    "size",  # an estimate of its prompt's tokens
+    "sequences",  # the engine's slots that it can fill, if more than one
+    "prefix",  # the hashes of its prompt
+    "deadline",  # when its timeout runs out
+    "due",  # the same, or when its queue timeout does
+    "fence",  # of the claim that may write
+    "last_fence",  # of the claim under which someone else ended it
+    "history",  # see doubt.lua
+    "webhook",  # see follow_up.lua
+    "celery",
+)
+"""What only the scripts use."""
 
 
 @dataclass(slots=True)
@@ -44,6 +86,7 @@ class JobRecord:
     workers: int
     """How many are up for its model."""
     fields: dict[str, Any]
+    """Those that were asked for, as strings, or None."""
 
     @property
     def state(self) -> State:

@@ -13,6 +13,17 @@ from hashlib import sha1
 from importlib.resources import files
 from typing import Any, TypeVar
 
+from tokenq_schemas.prefixes import HASH_CHARS
+from tokenq_store.redis import keys, records
+
+_CONSTANTS = {
+    "EVENTS": keys.EVENTS,
+    "DONE": keys.DONE,
+    "QUEUE": keys.QUEUE,
+    "FORMAT": str(records.FORMAT),
+    "HASH_CHARS": HASH_CHARS,
+}
+"""What both Python and Lua need. Each is a local of every script."""
 _INCLUDE = re.compile(r"^--include (.+)$", re.MULTILINE)
 _ALSO_WITHOUT_WRITES = "\n--also without writes\n"
 
@@ -38,7 +49,8 @@ def script(name: str) -> Script:
         return "\n".join(parts)
 
     flags, body = _read(name).split("\n", 1)
-    body = _INCLUDE.sub(include, "--include base\n" + body)
+    constants = "".join(f"local {name} = {value!r}\n" for name, value in _CONSTANTS.items())
+    body = constants + _INCLUDE.sub(include, "--include base\n" + body)
     if _ALSO_WITHOUT_WRITES not in body:
         return _script(flags, body)
     reading = body.replace(_ALSO_WITHOUT_WRITES, "\nconfig.disk_full = true\n")

@@ -1,21 +1,47 @@
-"""Puts requests into the form that submit.lua takes, and reads its refusals."""
+"""Queues jobs."""
 
+from collections.abc import Iterable, Iterator
 from secrets import token_hex
-from typing import Any
+from typing import Any, NamedTuple
 
-from pydantic_core import to_json
+from pydantic import ValidationError
+from pydantic_core import from_json, to_json
 
 from tokenq_schemas import limits
 from tokenq_schemas.errors import InvalidRequest, JobConflict, QueueFull, TokenqError, UnknownModel
+from tokenq_schemas.events import State
 from tokenq_schemas.parsing import check_items
 from tokenq_schemas.prefixes import BYTES_PER_TOKEN, prefix_hashes, prompt_bytes
-from tokenq_schemas.requests import GenerationRequest, Request, kind_of
+from tokenq_schemas.requests import (
+    GenerationRequest,
+    Kind,
+    Request,
+    RequestLike,
+    kind_of,
+    parse_request,
+)
 from tokenq_schemas.settings import Settings
+from tokenq_store.redis import jobs
+from tokenq_store.redis.scripts import Call, Operation
 
-Row = tuple[str, str, str, str, bytes, int, str, bytes | str]
-"""One job's arguments to submit.lua."""
+
+class Row(NamedTuple):
+    """One job's arguments to submit.lua."""
+
+    job_id: str
+    model: str
+    priority: str
+    kind: Kind
+    request: bytes
+    tokens: int
+    prefix: str
+    options: bytes
+
+
 REQUEST_COLUMN = 4
-
+# One script call blocks Redis, so each takes no more than a few milliseconds' worth.
+_ROWS_PER_CALL = 500
+_BYTES_PER_CALL = 2 * 1024 * 1024
 _IDENTITY = {"job_id", "idempotency_key"}  # not part of what makes two requests the same
 
 
@@ -39,11 +65,11 @@ class RowMaker:
         size, prefix = len(body), ""
         if isinstance(request, GenerationRequest):
             prompt = prompt_bytes(request)
-            prefix = prefix_hashes(prompt, f"{model}\0{request.cache_salt}")
+            prefix = prefix_hashes(prompt, model, request.cache_salt)
             if isinstance(request.prompt, str) or len(request.prompts) <= 1:
                 size = len(prompt)
         options = self._options(request) | stored
-        return (
+        return Row(
             request.job_id or token_hex(16),
             model,
             request.priority,
@@ -51,7 +77,7 @@ class RowMaker:
             body,
             size // BYTES_PER_TOKEN + 1,
             prefix,
-            to_json(options) if options else "",
+            to_json(options) if options else b"",
         )
 
     def _options(self, request: Request) -> dict[str, Any]:
@@ -69,6 +95,65 @@ class RowMaker:
         if (sequences := request.sequences) > 1:
             options["sequences"], options["choices"] = sequences, request.choices
         return options
+
+
+def submit(row: Row) -> Operation[str]:
+    accepted, refusal = yield Call("submit", *row)
+    if refusal:
+        raise refusal_error(refusal)
+    return str(accepted[0])
+
+
+def submit_many(
+    make_row: RowMaker, requests: Iterable[RequestLike], accepted: list[str]
+) -> Operation[None]:
+    """Fills `accepted` as it goes, so that the caller knows how far it came after an error."""
+    rows: list[Row] = []
+    try:
+        for request in requests:
+            rows.append(make_row(parse_request(request)))
+    except (ValidationError, InvalidRequest) as error:
+        error.add_note(f"in request {len(rows)}, counting from 0; none was submitted")
+        raise
+    for some in _in_calls(rows):
+        ids, refusal = yield Call("submit", *some)
+        accepted += ids
+        if refusal:
+            raise refusal_error(refusal)
+
+
+def _in_calls(rows: list[Row]) -> Iterator[list[Any]]:
+    arguments: list[Any] = []
+    count = size = 0
+    for row in rows:
+        arguments += row
+        count, size = count + 1, size + len(row.request)
+        if count == _ROWS_PER_CALL or size >= _BYTES_PER_CALL:
+            yield arguments
+            arguments, count, size = [], 0, 0
+    if arguments:
+        yield arguments
+
+
+def retry(make_row: RowMaker, job_id: str) -> Operation[str]:
+    record = yield from jobs.fetch(job_id, ("state", "model", "request", "created"))
+    if record.state is not State.FAILED:
+        raise TokenqError(f"job {job_id} is {record.state}: only a failed job can be retried")
+    request = from_json(record.fields["request"]) | {
+        "model": record.fields["model"],
+        "idempotency_key": f"retry:{job_id}:{record.fields['created']}",
+    }
+    new_id = yield from submit(make_row(parse_request(request)))
+    yield Call("retried", job_id)
+    return new_id
+
+
+def resolve_model(name: str | None, kind: Kind) -> Operation[str]:
+    """The model that a job with this name, or none, would get. Raises as its submit would."""
+    model, refusal = yield Call("resolve", name or "", kind)
+    if refusal:
+        raise refusal_error(refusal)
+    return str(model)
 
 
 def refusal_error(refusal: list[Any]) -> TokenqError:
@@ -92,6 +177,8 @@ def refusal_error(refusal: list[Any]) -> TokenqError:
                 f"{depth} {priority} jobs are waiting for {model}: retry in {retry_after} s, add"
                 " workers, or raise TOKENQ_MAX_QUEUED",
                 retry_after,
+                model,
+                priority,
             )
 
 

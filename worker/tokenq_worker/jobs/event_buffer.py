@@ -9,6 +9,7 @@ from tokenq_schemas import limits
 from tokenq_schemas.folding import Fields, fold
 from tokenq_store.redis.claims import Claim
 from tokenq_store.redis.records import Progress
+from tokenq_store.redis.writes import News, Note, Write, line_format
 
 
 class EventBuffer:
@@ -24,7 +25,7 @@ class EventBuffer:
         self.streaming = True
         self.settled = threading.Event()
         """Set when Redis has the ending, or the job turned out to be someone else's."""
-        self.ending: tuple[str, str | bytes] | None = None
+        self.ending: tuple[News, str | bytes] | None = None
         self.pending: list[Fields] = []
         self.size = len(claim.earlier_events)
         """Bytes in all the job's events."""
@@ -37,7 +38,7 @@ class EventBuffer:
         self._refused = False
         self._progress_changed = False
         self._vouching = False
-        self._line = f"{claim.job_id} {claim.fence} %d,%d %b".encode()
+        self._line = line_format(self.key)
         self._event = b'{"job_id":%b,"seq":%%d,"type":"%%b",%%b' % to_json(claim.job_id)
 
     def add(self, delta: Fields) -> None:
@@ -77,19 +78,19 @@ class EventBuffer:
         for delta in pending if len(pending) == 1 else fold(pending):
             self._append(b"delta", delta)
 
-    def collect(self, lines: list[bytes], notes: list[str | bytes | int]) -> None:
-        """Add what is new to the arguments of write.lua."""
+    def collect(self, write: Write) -> None:
+        """Add what is new to the write."""
         self.seal()
         for position in range(self._collected, len(self._events)):
             seq, tokens = self._first_seq + position, self._tokens[position + 1]
-            lines.append(self._line % (seq, tokens, self._events[position]))
+            write.lines.append(self._line % (seq, tokens, self._events[position]))
         self._collected = len(self._events)
         last_seq = self._first_seq + self._collected - 1
         if not self.streaming:  # if it was ended meanwhile, its usage lacks all since a checkpoint
-            notes += (*self.key, last_seq, "", "generated", self._tokens[-1])
+            write.notes.append(Note(*self.key, last_seq, "", "generated", self._tokens[-1]))
         if self._progress_changed or self._vouching or self.ending:
             progress = to_json(self.progress) if self._progress_changed else ""
-            notes += (*self.key, last_seq, progress, *(self.ending or ("", "")))
+            write.notes.append(Note(*self.key, last_seq, progress, *(self.ending or ("", ""))))
             self._progress_changed = self._vouching = False
 
     def rewind(self, log_length: int) -> None:
@@ -122,7 +123,7 @@ class EventBuffer:
         self._refused, self.ending = True, None  # with events missing, it cannot be handed back
         self.fail(code, message)
 
-    def _end(self, how: str, detail: str | bytes) -> None:
+    def _end(self, how: News, detail: str | bytes) -> None:
         if self.ending is None:
             self.ending = how, detail
             self._notify(self)

@@ -6,11 +6,11 @@ There is no timer: while a write is under way, or Redis is away, deltas merge in
 import asyncio
 import math
 from collections.abc import Callable
-from typing import Any
 
 from tokenq_schemas.errors import TokenqError
+from tokenq_store.redis import writes
 from tokenq_store.redis.connection import AsyncStore
-from tokenq_store.redis.scripts import Call
+from tokenq_store.redis.workers import Held
 from tokenq_worker.jobs.event_buffer import EventBuffer
 from tokenq_worker.logs import log
 
@@ -33,23 +33,21 @@ class Writer:
     async def run(self) -> None:
         while await self._has_work.wait():
             self._has_work.clear()
-            lines: list[bytes] = []
-            notes: list[str | bytes | int] = []
-            buffers = self._collect(lines, notes)
-            over = {buffer.key for buffer in buffers if buffer.ending} if notes else set()
-            refusals = await self._write(Call("write", b"\n".join(lines), *notes))
-            by_key = {buffer.key: buffer for buffer in buffers} if refusals else {}
-            for job_id, fence, word, log_length in refusals:
-                if word == "behind":
-                    log.warning("Redis lost events; sending them again", job_id=job_id)
-                    by_key[job_id, fence].rewind(log_length)
-                    over.discard((job_id, fence))
-                else:
-                    over.add((job_id, fence))
+            write = writes.Write()
+            buffers = self._collect(write)
+            over = {buffer.key for buffer in buffers if buffer.ending} if write.notes else set()
+            refused = await self._write(write)
+            for buffer in buffers if refused else ():
+                if (log_length := refused.pop(buffer.key, -1)) is None:
+                    over.add(buffer.key)
+                elif log_length >= 0:
+                    log.warning("Redis lost events; sending them again", job_id=buffer.key[0])
+                    buffer.rewind(log_length)
+                    over.discard(buffer.key)
             for key in over:
                 self._release(key)
 
-    def _collect(self, lines: list[bytes], notes: list[str | bytes | int]) -> list[EventBuffer]:
+    def _collect(self, write: writes.Write) -> list[EventBuffer]:
         ready, self._ready = list(self._ready), {}
         size = 0
         for count, buffer in enumerate(ready):
@@ -57,15 +55,15 @@ class Writer:
                 for waiting in ready[count:]:
                     self.notify(waiting)
                 return ready[:count]
-            buffer.collect(lines, notes)
+            buffer.collect(write)
             size += buffer.size  # its whole output goes with its ending
         return ready
 
-    async def _write(self, call: Call) -> Any:
+    async def _write(self, write: writes.Write) -> dict[Held, int | None]:
         problem = ""
         while True:
             try:
-                return await self._store.run(call, retry_for=math.inf)
+                return await self._store.run(writes.write(write), retry_for=math.inf)
             except TokenqError as error:
                 if problem != (problem := str(error)):
                     log.error("cannot write to Redis; trying again", reason=problem)

@@ -1,11 +1,10 @@
 """Warns of Redis settings under which jobs can be lost."""
 
 import asyncio
-from typing import Any
 
 from tokenq_schemas.errors import TokenqError
+from tokenq_store.redis import workers
 from tokenq_store.redis.connection import AsyncStore
-from tokenq_store.redis.scripts import Call
 from tokenq_worker.logs import log
 
 _SECONDS_BETWEEN_LOOKS = 30
@@ -16,11 +15,11 @@ async def watch(store: AsyncStore) -> None:
     known: list[str] = []
     while True:
         try:
-            info = await store.run(Call("durability"))
+            info = await store.run(workers.server_info())
         except TokenqError:
             pass  # an ACL may forbid INFO, and the heartbeat reports outages
         else:
-            found = _risks(dict(line.split(":", 1) for line in info.splitlines() if ":" in line))
+            found = _risks(info)
             for risk in found:
                 if risk not in known:
                     log.warning(risk)
@@ -28,7 +27,7 @@ async def watch(store: AsyncStore) -> None:
         await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
 
 
-def _risks(info: dict[str, Any]) -> list[str]:
+def _risks(info: dict[str, str]) -> list[str]:
     risks = []
     policy = info.get("maxmemory_policy", "noeviction")
     if policy != "noeviction" and info.get("maxmemory") != "0":

@@ -8,10 +8,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from tokenq_schemas.errors import TokenqError
 from tokenq_schemas.events import State
-from tokenq_schemas.fleet import ModelStatus, Phase, read_overview
+from tokenq_schemas.fleet import ModelStatus, Phase
 from tokenq_schemas.requests import PRIORITIES
 from tokenq_store.redis.connection import Store
-from tokenq_store.redis.scripts import Call
+from tokenq_store.redis.models import overview
 from tokenq_worker.service import Service
 
 # From an idle GPU to a batch job at the back of a long queue.
@@ -47,7 +47,7 @@ class Metrics:
     def collect(self) -> Iterator[Metric]:
         yield from self._of_worker()
         try:
-            models = read_overview(self._store.run(Call("overview"), retry_for=0))
+            models = self._store.run(overview(), retry_for=0)
         except TokenqError:
             models = None
         yield GaugeMetricFamily(

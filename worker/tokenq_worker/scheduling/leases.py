@@ -4,12 +4,12 @@ import asyncio
 import os
 import time
 from collections.abc import Callable
-from itertools import chain
 
 from tokenq_schemas.errors import TokenqError
-from tokenq_schemas.fleet import Phase, WorkerReport, describe_clash
+from tokenq_schemas.fleet import Phase, WorkerReport
+from tokenq_store.redis import models, workers
 from tokenq_store.redis.connection import AsyncStore
-from tokenq_store.redis.scripts import Call
+from tokenq_store.redis.scripts import Operation
 from tokenq_worker.engines.protocol import EngineInfo
 from tokenq_worker.jobs.runner import Tally
 from tokenq_worker.logs import log
@@ -28,7 +28,7 @@ class Heartbeat:
         phase: Callable[[], Phase],
     ) -> None:
         self._info: EngineInfo | None = None
-        self._lost_names: list[list[str]] = []
+        self._lost_names: dict[str, str] = {}
         self._store = store
         self._settings = settings
         self._model = model
@@ -54,38 +54,38 @@ class Heartbeat:
                     log.info("Redis is back")
                 reachable = True
 
-    async def register(self, info: EngineInfo | None, patience: float | None) -> None:
+    async def register(self, info: EngineInfo | None, retry_for: float | None) -> None:
         """Take the model's name and, once it is loaded, its others. Raises if one is not free."""
-        if taken := await self._store.run(self._registration("refuse", info), patience):
-            raise TokenqError(describe_clash(self._model, taken))
+        await self._store.run(self._registration("refuse", info), retry_for)
         self._info = info
 
-    async def beat(self, patience: float | None = 0) -> None:
+    async def beat(self, retry_for: float | None = 0) -> None:
         run = self._store.run
-        taken = await run(self._registration("skip", self._info), patience)  # Redis may lose it
+        taken = await run(self._registration("skip", self._info), retry_for)  # Redis may lose it
         if taken and taken != self._lost_names:
-            log.warning("new jobs for these names go to another model", names=dict(taken))
+            log.warning("new jobs for these names go to another model", names=taken)
         self._lost_names = taken
-        held = chain.from_iterable(self._active.jobs)
-        beat = Call("heartbeat", self._settings.name, self._model, self._report(), *held)
-        for job_id, fence, word in await run(beat, patience):
+        beat = workers.heartbeat(self._model, self._report(), self._active.jobs)
+        for held, word in (await run(beat, retry_for)).items():
             if word == "fenced":
-                self._active.release((job_id, fence))
-            elif job := self._active.jobs.get((job_id, fence)):
+                self._active.release(held)
+            elif job := self._active.jobs.get(held):
                 job.buffer.vouch()
-        for job_id in await run(Call("sweep", self._model), patience):
+        for job_id in await run(workers.sweep(self._model), retry_for):
             log.warning("recovered a job whose lease ran out", job_id=job_id)
 
     async def leave(self) -> None:
-        await self._store.run(Call("heartbeat", self._settings.name, self._model, ""), 0)
+        await self._store.run(workers.leave(self._model, self._settings.name), 0)
         if self._info is None:  # a mistyped name must not make the default model ambiguous
-            await self._store.run(Call("unregister", self._model, "unproven"), 0)
+            await self._store.run(models.forget_if_never_loaded(self._model), 0)
 
-    def _registration(self, if_taken: str, info: EngineInfo | None) -> Call:
-        names = (info.kind, *info.aliases) if info else ("",)
-        return Call("register", if_taken, self._model, *names)
+    def _registration(
+        self, if_taken: models.IfTaken, info: EngineInfo | None
+    ) -> Operation[dict[str, str]]:
+        kind, aliases = (info.kind, info.aliases) if info else (None, ())
+        return models.register(self._model, kind, aliases, if_taken)
 
-    def _report(self) -> str:
+    def _report(self) -> WorkerReport:
         then, tokens_then = self._counted
         self._counted = now, tokens = time.monotonic(), self._tally.tokens
         return WorkerReport(
@@ -96,4 +96,4 @@ class Heartbeat:
             jobs=len(self._active.jobs),
             slots=self._info.slots if self._info else None,
             tokens_per_second=round((tokens - tokens_then) / max(now - then, 1e-3), 1),
-        ).to_json()
+        )

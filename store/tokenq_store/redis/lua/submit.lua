@@ -4,26 +4,12 @@
 --   hashes or '', and rarer options as JSON or ''.
 -- Returns: {accepted job ids, refusal}, where refusal is empty or {word, details...}.
 -- Events: Celery's task-sent, for the front of the queue.
---include queue announce doubt
+--include queue announce doubt resolve
 local FIELDS = 8
 local ANNOUNCED_DEPTH = 1000 -- a deeper backlog would only flush Flower's history
 local RECORD = key('job', '')
 
 local models, queues = {}, {}
-
-local function resolve(name)
-  if name == '' then
-    local names = redis.call('HKEYS', key('models'))
-    if #names ~= 1 then
-      return
-    end
-    name = names[1]
-  end
-  local is_base = redis.call('HEXISTS', key('models'), name) == 1
-  local base = is_base and name or redis.call('HGET', key('aliases'), name)
-  local kind = base and redis.call('HGET', key('models'), base)
-  return kind and { name = name, base = base, kind = kind }
-end
 
 local function queue_for(model, priority)
   local name = priority .. ':' .. model.base
@@ -84,11 +70,9 @@ local function submit(position, id, model_name, priority, kind, request, size, p
     return same and earlier, { 'conflict', earlier }
   end
 
-  if not model then
-    return nil, { 'unknown_model', model_name,
-      redis.call('HKEYS', key('models')), redis.call('HKEYS', key('aliases')) }
-  elseif model.kind ~= '' and model.kind ~= kind then
-    return nil, { 'wrong_kind', model.name, model.kind }
+  local refusal = model_refusal(model, model_name, kind)
+  if refusal then
+    return nil, refusal
   end
   local queue = queue_for(model, priority)
   if queue.depth >= config.max_queued then
@@ -97,7 +81,7 @@ local function submit(position, id, model_name, priority, kind, request, size, p
   end
 
   local created = string.format('%d', now + position) -- keeps the order within one call
-  redis.call('HSET', RECORD .. id, 'request', request, 'format', config.format, 'state', 'queued',
+  redis.call('HSET', RECORD .. id, 'request', request, 'format', FORMAT, 'state', 'queued',
     'model', model.name, 'base', model.base, 'priority', priority, 'created', created,
     'size', size, 'prefix', prefix, 'history', history())
   add_member(queue.arrivals, created, id)

@@ -17,8 +17,8 @@ from flower.views.tasks import TaskView
 from tornado import web
 
 from tokenq_schemas.errors import TokenqError
-from tokenq_schemas.fleet import read_overview
 from tokenq_store.redis.connection import Store
+from tokenq_store.redis.models import read_overview
 from tokenq_store.redis.records import INFO_FIELDS, read_records
 from tokenq_store.redis.scripts import Call
 from tokenq_worker.celery.broker import broker_config

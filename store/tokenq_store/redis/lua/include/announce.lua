@@ -28,3 +28,17 @@ local function describe_task(job)
     retries = tonumber(job.crashes) or 0,
   }
 end
+
+local function announce_end(job, state, failure)
+  local fields = describe_task(job)
+  if state == 'completed' or state == 'stopped' then
+    fields.result, fields.runtime = state, (now - (job.started or now)) / SECOND
+    announce('succeeded', job.id, job.worker, fields)
+  elseif state == 'failed' then
+    fields.exception = cjson.decode(failure).code
+    announce('failed', job.id, job.worker, fields)
+  else
+    fields.terminated, fields.expired = job.state == 'running', state == 'expired'
+    announce('revoked', job.id, job.worker, fields)
+  end
+end

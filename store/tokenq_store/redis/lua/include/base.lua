@@ -1,4 +1,4 @@
--- The start of every script. ARGV[1] is the caller's settings as JSON; see store.py.
+-- The start of every script. ARGV[1] is the caller's settings as JSON; see connection.py.
 local config = cjson.decode(ARGV[1])
 
 local clock = redis.call('TIME')

@@ -13,20 +13,6 @@ local function logged_tokens(id)
   return last and last[2][4] or 0
 end
 
-local function announce_end(job, state, failure)
-  local fields = describe_task(job)
-  if state == 'completed' or state == 'stopped' then
-    fields.result, fields.runtime = state, (now - (job.started or now)) / SECOND
-    announce('succeeded', job.id, job.worker, fields)
-  elseif state == 'failed' then
-    fields.exception = cjson.decode(failure).code
-    announce('failed', job.id, job.worker, fields)
-  else
-    fields.terminated, fields.expired = job.state == 'running', state == 'expired'
-    announce('revoked', job.id, job.worker, fields)
-  end
-end
-
 local function retain(job, state)
   local record = key('job', job.id)
   local result_ttl = job.result_ttl or config.result_ttl
@@ -52,7 +38,7 @@ end
 -- whatever the log holds. `failure` is JSON. Does nothing to a job that has already ended.
 local function finish(id, state, output, failure)
   local job = load(id, 'state', 'base', 'model', 'priority', 'created', 'started', 'prefix',
-    'worker', 'crashes', 'request', 'key', 'result_ttl', 'log_ttl', 'webhook', 'celery', 'fence')
+    'worker', 'crashes', 'request', 'key', 'result_ttl', 'log_ttl', 'fence', unpack(FOLLOW_UP_FIELDS))
   redis.call('ZREM', key('leases'), id)
   redis.call('ZREM', key('deadlines'), id)
   if not is_active(job.state) then
@@ -74,7 +60,7 @@ local function finish(id, state, output, failure)
   output = state == 'cancelled' and '[]' or output or logged_events(id)
   local seq, done = publish_next(id,
     '"type":"done","status":"' .. state .. '"' .. (failure and ',"error":' .. failure or ''))
-  redis.call('PUBLISH', key('done', id), done)
+  redis.call('PUBLISH', key(DONE, id), done)
   redis.call('HSET', key('job', id), 'state', state, 'ended', now, 'seq', seq, 'output', output)
   if failure then
     redis.call('HSET', key('job', id), 'error', failure)
@@ -83,13 +69,7 @@ local function finish(id, state, output, failure)
     'history')
   retain(job, state)
 
-  -- Follow-up work joins the same atomic write, so that no crash can lose it.
-  if job.webhook then
-    queue_webhook(id)
-  end
-  if job.celery then
-    queue_celery_report(id)
-  end
+  follow_up(job) -- in the same atomic write, so that no crash can lose it
   redis.call('HINCRBY', key('counts', job.base), state, 1)
   announce_end(job, state, failure)
 end

@@ -32,3 +32,15 @@ local function queue_celery_report(id)
     copy_record(id, id, 'progress', 'output', 'generated')
   end
 end
+
+local FOLLOW_UP_FIELDS = { 'webhook', 'celery' }
+
+-- For a job that has just ended, loaded with those fields.
+local function follow_up(job)
+  if job.webhook then
+    queue_webhook(job.id)
+  end
+  if job.celery then
+    queue_celery_report(job.id)
+  end
+end

@@ -5,7 +5,6 @@
 local MOST_OVERTAKES = 128 -- of the oldest job
 local OVERTAKE_WINDOW = 600 * SECOND -- no job overtakes one that is older by more than this
 local NEIGHBOURS = 4
-local HASH_CHARS = 6 -- as in prefixes.py
 
 -- The number of leading chunk hashes that two prefixes have in common.
 local function shared_chunks(a, b)

@@ -2,7 +2,7 @@
 -- the job's tokens so far, so that the last entry gives the count without a pass over the log.
 local function publish(id, seq, event, generated)
   redis.call('XADD', key('log', id), seq .. '-0', 'event', event, 'generated', generated)
-  redis.call('PUBLISH', key('events', id), event)
+  redis.call('PUBLISH', key(EVENTS, id), event)
 end
 
 local function publish_next(id, fields)

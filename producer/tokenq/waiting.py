@@ -1,0 +1,58 @@
+"""How long a wait for jobs goes on."""
+
+import time
+
+from tokenq_schemas import errors
+from tokenq_schemas.settings import Settings
+from tokenq_store.redis.connection import DISK_FULL
+
+
+class WaitLimit:
+    """Gives up after the caller's timeout or, without one, when nothing is coming."""
+
+    def __init__(self, timeout: float | None, settings: Settings) -> None:
+        self._timeout = timeout
+        self._for_workers = settings.worker_patience
+        self._for_redis = settings.read_patience
+        self._since = time.monotonic()
+        self._alone_since: float | None = None
+        self._disk_full_since: float | None = None
+        self._model = ""
+
+    @property
+    def no_worker(self) -> str | None:
+        """What to tell the user, if no worker is up."""
+        advice = f"no worker is up; start one with `tokenq worker --model {self._model}`"
+        return advice if self._alone_since else None
+
+    def restart(self) -> None:
+        self._since = time.monotonic()
+
+    def saw_progress(self) -> None:
+        self._alone_since = self._disk_full_since = None
+
+    def saw_workers(self, model: str, count: int) -> None:
+        """A count of -1 means that Redis's disk is full."""
+        self._model, now = model, time.monotonic()
+        self._alone_since = None if count else self._alone_since or now
+        self._disk_full_since = None if count >= 0 else self._disk_full_since or now
+
+    def left_for_workers(self, message: str) -> float | None:
+        """Seconds, or None for no limit. Raises NoWorker, with the advice in place of `{}`."""
+        if self._alone_since is None or self._for_workers == "forever":
+            return None
+        if (left := self._alone_since + self._for_workers - time.monotonic()) > 0:
+            return left
+        raise errors.NoWorker(message.format(self.no_worker))
+
+    def left(self, job_id: str) -> float | None:
+        """The same for all the limits on a wait for one job."""
+        if self._disk_full_since and time.monotonic() >= self._disk_full_since + self._for_redis:
+            raise errors.RedisUnavailable(f"job {job_id} is paused, as Redis {DISK_FULL}")
+        if self._timeout is None:
+            return self.left_for_workers(f"job {job_id} is still waiting: {{}}")
+        if (left := self._since + self._timeout - time.monotonic()) > 0:
+            return left
+        why = self.no_worker or "it goes on, so you can wait again"
+        why = f"Redis {DISK_FULL}" if self._disk_full_since else why
+        raise errors.WaitTimeout(f"waited {self._timeout:g} s for job {job_id}: {why}")

@@ -1,0 +1,33 @@
+"""A worker's upkeep in Redis."""
+
+from collections.abc import Iterable
+from itertools import chain
+from typing import Literal
+
+from tokenq_schemas.fleet import WorkerReport
+from tokenq_store.redis.scripts import Call, Operation
+
+Held = tuple[str, str]
+"""A job's id, and the fence of a claim on it."""
+
+
+def heartbeat(
+    model: str, report: WorkerReport, held: Iterable[Held]
+) -> Operation[dict[Held, Literal["fenced", "unsure"]]]:
+    news = yield Call("heartbeat", report.name, model, report.to_json(), *chain(*held))
+    return {(job_id, fence): word for job_id, fence, word in news}
+
+
+def leave(model: str, worker: str) -> Operation[None]:
+    yield Call("heartbeat", worker, model, "")
+
+
+def sweep(model: str) -> Operation[list[str]]:
+    """Returns the jobs whose leases had run out."""
+    return list((yield Call("sweep", model)))
+
+
+def server_info() -> Operation[dict[str, str]]:
+    """Redis's memory and persistence settings."""
+    lines = (yield Call("durability")).splitlines()
+    return dict(line.split(":", 1) for line in lines if ":" in line)
