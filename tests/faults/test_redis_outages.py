@@ -131,10 +131,10 @@ def test_a_call_gives_up_after_its_patience_and_the_client_still_works(
     assert job.status() == "queued"
 
 
-def test_lost_doorbells_are_replaced(own_redis, own_stack):
+def test_lost_markers_are_replaced(own_redis, own_stack):
     own_stack.client.register_model(MODEL)
     job = own_stack.client.submit(prompt="unheard")
-    assert own_redis.redis.delete(Keys(own_stack.prefix).doorbells(MODEL, "normal")) == 1
+    assert own_redis.redis.delete(Keys(own_stack.prefix).markers(MODEL, "normal")) == 1
     own_stack.worker()
     assert job.result(timeout=60).text == expected_text("unheard")
 

@@ -24,7 +24,7 @@ def idle(connect, stack):
 def depth(stack, redis_server, priority="normal"):
     """Waiting jobs, checked against the length of the Celery list that Flower shows."""
     waiting = stack.client.models()[0].queues[priority].depth
-    assert redis_server.redis.llen(Keys(stack.prefix).doorbells("m", priority)) == waiting
+    assert redis_server.redis.llen(Keys(stack.prefix).markers("m", priority)) == waiting
     return waiting
 
 

@@ -75,14 +75,17 @@ def _run(arguments: _Arguments) -> int:
 
     # Imported late, so that --help and mistakes are answered at once.
     from tokenq_worker.celery.app import create_app
+    from tokenq_worker.celery.plain import serve_celery_apps
     from tokenq_worker.celery.service_thread import ServiceThread
+    from tokenq_worker.monitoring.probes import serve_probes
     from tokenq_worker.service import Service
-    from tokenq_worker.sidelines import SIDELINES
+    from tokenq_worker.webhooks.sender import send_webhooks
 
-    thread = ServiceThread(Service(arguments, arguments.model, arguments.engine_flags), SIDELINES)
+    service = Service(arguments, arguments.model, arguments.engine_flags)
+    thread = ServiceThread(service, [serve_probes, send_webhooks, serve_celery_apps])
     # Celery's own handlers would stop its event loop, and with it Flower's view, while jobs drain.
     for signum in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(signum, lambda *_: thread.call_soon(thread.service.ask_to_stop))
+        signal.signal(signum, lambda *_: thread.call_soon(service.ask_to_stop))
     worker = create_app(thread).WorkController(
         hostname=arguments.name, without_mingle=True, without_gossip=True
     )

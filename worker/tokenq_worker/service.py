@@ -29,7 +29,7 @@ _YOUNG_OBJECTS = 20_000
 _HAND_BACK_SECONDS = 5
 """After this, with Redis away, leases bring the jobs back instead."""
 
-Sideline = Callable[["Service"], Awaitable[None]]
+BackgroundWork = Callable[["Service"], Awaitable[None]]
 """Work that runs beside the jobs for as long as the worker lives, loading included."""
 
 
@@ -46,7 +46,7 @@ class Service:
         )
         self.tally = Tally()
         self.active = ActiveJobs(self.store)
-        self.intake = Intake(self.store, self.active, model, settings.name)
+        self.intake = Intake(self.store, self.active, model, settings)
         self._engine_flags = engine_flags
         self._formatters = Formatters(settings)
         self._heartbeat = Heartbeat(
@@ -59,24 +59,23 @@ class Service:
         """Drain and leave. Asking again skips the grace period."""
         (self._hurry if self._stop_asked.is_set() else self._stop_asked).set()
 
-    async def run(self, sidelines: Sequence[Sideline], on_ready: Callable[[], None]) -> bool:
+    async def run(
+        self, background: Sequence[BackgroundWork], on_registered: Callable[[], None]
+    ) -> bool:
         """Returns whether the engine was sound to the end."""
         await self._heartbeat.register(None, retry_for=None)
         await self._heartbeat.beat(retry_for=None)
-        upkeep = [self._heartbeat.run(), self.active.writer.run(), self.intake.send_nudges()]
-        upkeep.append(durability.watch(self.store))
+        on_registered()
+        upkeep = [self._heartbeat.run(), self.active.writer.run(), durability.watch(self.store)]
+        beside = [self.intake.run(), *(work(self) for work in background)]
         try:
-            await _first(self._live(on_ready), *upkeep, *map(self._keep_up, sidelines))
+            await _first(self._live(), *upkeep, *map(_without_end, beside))
         finally:
             with suppress(TokenqError):
                 await self._heartbeat.leave()
         return self.phase not in ("dead", "hung")
 
-    async def _keep_up(self, sideline: Sideline) -> None:
-        await sideline(self)
-        await asyncio.Event().wait()  # one with nothing to do does not end the worker
-
-    async def _live(self, on_ready: Callable[[], None]) -> None:
+    async def _live(self) -> None:
         log.info("loading", model=self.model, worker=self.settings.name)
         began = time.monotonic()
         loading = asyncio.ensure_future(self._load())
@@ -89,7 +88,7 @@ class Service:
             if not self._stop_asked.is_set():
                 seconds = round(time.monotonic() - began, 1)
                 log.info("ready", model=self.model, slots=engine.info.slots, seconds=seconds)
-                await self._serve(engine, on_ready)
+                await self._serve(engine)
         finally:
             await engine.close()
 
@@ -102,7 +101,7 @@ class Service:
         gc.set_threshold(_YOUNG_OBJECTS)
         return engine
 
-    async def _serve(self, engine: Engine, on_ready: Callable[[], None]) -> None:
+    async def _serve(self, engine: Engine) -> None:
         admission = Admission(engine.info, self.settings, self.intake.review)
         runner = Runner(
             engine, admission, self._formatters, self.settings, self.tally, self._engine_failed
@@ -111,7 +110,6 @@ class Service:
         self.intake.open(runner)
         with suppress(TokenqError):
             await self._heartbeat.beat()
-        on_ready()
         await _first(self._watch(runner), self._drain_when_asked())
         await self.intake.close()
         self.active.hand_back_all(engine_died=self.phase in ("dead", "hung"))
@@ -138,6 +136,12 @@ class Service:
         await self.intake.close()
         grace = asyncio.sleep(self.settings.grace)
         await _first(self.active.empty.wait(), self._hurry.wait(), grace)
+
+
+async def _without_end(work: Awaitable[None]) -> None:
+    """Work that is done does not end the worker, though work that fails does."""
+    await work
+    await asyncio.Event().wait()
 
 
 async def _first(*work: Awaitable[Any]) -> None:

@@ -45,7 +45,7 @@ def read_lines(path: Path, encoding: str) -> Generator[str, None, None]:
                     raise UnicodeError
                 if len(line) == MAX_LINE_CHARS:
                     raise BadFile(f"{path}: line {number} has over {MAX_LINE_CHARS} characters")
-                yield line.removeprefix("\ufeff")  # joined files have one at each seam
+                yield line.removeprefix("\ufeff")  # each of several joined files has one
     except UnicodeError:
         raise BadFile(
             f"{path}: line {max(number, 1)} is not {encoding.upper()} text: name the file's"

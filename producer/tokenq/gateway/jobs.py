@@ -85,7 +85,7 @@ async def events(
     """The job's events, from the start or from where the reader left off."""
     job = caller.job(job_id)
     ended = (await job.status()).ended
-    return Deferred(lambda send: _relay(caller, job, last_event_id or after, ended, send))
+    return Deferred(lambda send: _forward(caller, job, last_event_id or after, ended, send))
 
 
 @router.post("/{job_id}/stop", response_model=Result)
@@ -132,7 +132,7 @@ def _shown(caller: Caller, job: JobInfo, status: int = 200) -> Response:
     return Response(job.to_json(), status, headers, "application/json")
 
 
-async def _relay(caller: Caller, job: AsyncJob, after: int, ended: bool, send: Send) -> None:
+async def _forward(caller: Caller, job: AsyncJob, after: int, ended: bool, send: Send) -> None:
     client, job_id = caller.gateway.client, caller.tenant.outer_id(job.id)
     settings = client.settings.model_copy(update={"worker_patience": "forever"})
     stream = EventStream(caller, send, {JOB_HEADER: job_id})

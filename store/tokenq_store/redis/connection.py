@@ -55,7 +55,7 @@ class _BaseStore:
             {
                 "task": TASK_NAME,
                 "db": self.address.db,
-                "doorbell_suffixes": {p: list_suffix(step) for p, step in PRIORITY_STEPS.items()},
+                "marker_suffixes": {p: list_suffix(step) for p, step in PRIORITY_STEPS.items()},
                 **settings.model_dump(include={"prefix", "result_ttl", "log_ttl", "max_queued"}),
                 **script_settings,
             }

@@ -9,7 +9,7 @@ TASK_NAME = "tokenq.run"
 EVENTS, DONE, QUEUE = "events", "done", "queue"
 
 PRIORITY_STEPS: dict[Priority, int] = {"interactive": 10, "normal": 11, "batch": 12}
-"""The lists of a Celery queue that hold doorbells. Celery's own producers can reach 0 to 9 only."""
+"""The lists of a Celery queue that hold markers. Celery's own producers can reach 0 to 9 only."""
 
 
 def list_suffix(step: int) -> str:
@@ -33,9 +33,9 @@ class Keys:
         """The model's Celery queue."""
         return f"{self.prefix}:{QUEUE}:{model}"
 
-    def doorbells(self, model: str, priority: Priority) -> str:
+    def markers(self, model: str, priority: Priority) -> str:
         return self.queue(model) + list_suffix(PRIORITY_STEPS[priority])
 
-    def nudge(self, worker: str) -> str:
-        """The list that interrupts a worker's wait for doorbells."""
-        return f"{self.prefix}:nudge:{worker}"
+    def wake(self, worker: str) -> str:
+        """Anything that is pushed to this list makes that worker claim, once it has room."""
+        return f"{self.prefix}:wake:{worker}"

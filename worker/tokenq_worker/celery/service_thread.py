@@ -1,4 +1,4 @@
-"""Runs the service on a thread of its own, for Celery's threads to call into."""
+"""Runs the service on a thread of its own, for Celery's thread to call into."""
 
 import asyncio
 import threading
@@ -11,27 +11,27 @@ import uvloop
 from tokenq_schemas.errors import TokenqError
 from tokenq_worker.engines.protocol import BadEngineFlags
 from tokenq_worker.logs import log
-from tokenq_worker.service import Service, Sideline
+from tokenq_worker.service import BackgroundWork, Service
 
 T = TypeVar("T")
 
 
 class ServiceThread:
-    def __init__(self, service: Service, sidelines: Sequence[Sideline]) -> None:
+    def __init__(self, service: Service, background: Sequence[BackgroundWork]) -> None:
         self.service = service
         self.outcome: Future[int] = Future()
         """The worker's exit code, once the service is over."""
-        self._sidelines = sidelines
+        self._background = background
         self._loop = uvloop.new_event_loop()
-        self._past_loading = threading.Event()
+        self._registered = threading.Event()
 
     def start(self) -> None:
-        """Returns when the engine is ready, or never will be."""
+        """Returns when Redis knows the worker, or never will. The engine may still be loading."""
         # The loop outlives the service, so that a late call from Celery still gets its answer.
         threading.Thread(target=self._loop.run_forever, name="tokenq", daemon=True).start()
         self.submit(self._run())
         # A signal that lands just before a wait, or on another thread, is handled only after it.
-        while not self._past_loading.wait(0.2):
+        while not self._registered.wait(0.2):
             pass
 
     def submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
@@ -40,20 +40,14 @@ class ServiceThread:
     def call_soon(self, function: Callable[[], None]) -> None:
         self._loop.call_soon_threadsafe(function)
 
-    def wait_for_job(self, job_id: str, fence: str) -> None:
-        if job := self.service.active.jobs.get((job_id, fence)):
-            job.buffer.settled.wait()
-
     async def _run(self) -> None:
         sound = False
         try:
-            sound = await self.service.run(self._sidelines, self._past_loading.set)
+            sound = await self.service.run(self._background, self._registered.set)
         except (TokenqError, BadEngineFlags) as error:
             log.error(str(error))
         except Exception:
             log.exception("the worker failed")
         finally:
-            for key in list(self.service.active.jobs):
-                self.service.active.release(key)
             self.outcome.set_result(0 if sound else 1)
-            self._past_loading.set()
+            self._registered.set()

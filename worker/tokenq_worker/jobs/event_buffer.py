@@ -1,6 +1,5 @@
 """What one job has produced, on its way to Redis."""
 
-import threading
 from collections.abc import Callable
 
 from pydantic_core import PydanticSerializationError, from_json, to_json
@@ -23,8 +22,6 @@ class EventBuffer:
         self.earlier: list[Fields] = from_json(claim.earlier_events or "[]")
         self.progress = Progress.decode(claim.progress)
         self.streaming = True
-        self.settled = threading.Event()
-        """Set when Redis has the ending, or the job turned out to be someone else's."""
         self.ending: tuple[News, str | bytes] | None = None
         self.pending: list[Fields] = []
         self.size = len(claim.earlier_events)

@@ -39,7 +39,6 @@ class ActiveJobs:
         if job is None:
             return
         job.task.cancel()
-        job.buffer.settled.set()
         how, detail = job.buffer.ending or ("ended elsewhere", "")
         if how == "hand_back":
             log.info("job handed back", job_id=key[0], reason=detail)

@@ -1,33 +1,45 @@
-"""Decides which doorbells the worker listens for, and claims jobs when one rings."""
+"""Waits for jobs while there is room for them, and claims them."""
 
 import asyncio
+from collections.abc import Sequence
 
 from tokenq_schemas.errors import TokenqError
-from tokenq_schemas.requests import PRIORITIES
-from tokenq_store.redis.claims import Claim, Claimer, Room
+from tokenq_schemas.requests import PRIORITIES, Priority
+from tokenq_store.redis.claims import Claimer, Room
 from tokenq_store.redis.connection import AsyncStore
-from tokenq_store.redis.scripts import Call
+from tokenq_store.redis.waiting import Waiter
 from tokenq_worker.jobs.runner import Runner
 from tokenq_worker.logs import log
 from tokenq_worker.scheduling.active_jobs import ActiveJobs
+from tokenq_worker.settings import WorkerSettings
 
 _NO_ROOM = Room(0, 0, 0, 0, 0)
 _PAUSE_AFTER_ERROR = 0.5
 
 
 class Intake:
-    def __init__(self, store: AsyncStore, active: ActiveJobs, model: str, worker: str) -> None:
+    def __init__(
+        self, store: AsyncStore, active: ActiveJobs, model: str, settings: WorkerSettings
+    ) -> None:
+        self.claimed = 0
         self._store = store
         self._active = active
-        self._claimer = Claimer(store, model, worker)
-        self._nudge = store.keys.nudge(worker)
-        self._doorbells = [store.keys.doorbells(model, priority) for priority in PRIORITIES]
+        self._model = model
+        self._settings = settings
+        self._claimer = Claimer(store, model, settings.name)
         self._runner: Runner | None = None
-        self._needs_nudge = asyncio.Event()
+        self._urgent_room, self._room_for_all = asyncio.Event(), asyncio.Event()
+        self._waits: list[asyncio.Task[None]] = []
         self._claiming = asyncio.Lock()
         self._problem = ""
-        self.lists = [self._nudge]
-        """What Celery's consumer waits on. It reads this from its own thread."""
+
+    async def run(self) -> None:
+        """Interactive jobs have their own wait, so no change of room has to interrupt one."""
+        async with asyncio.TaskGroup() as group:
+            self._waits = [
+                group.create_task(self._take(PRIORITIES[:1], self._urgent_room)),
+                group.create_task(self._take(PRIORITIES[1:], self._room_for_all)),
+            ]
 
     def open(self, runner: Runner) -> None:
         self._runner = runner
@@ -39,24 +51,26 @@ class Intake:
         self.review()
 
     async def close(self) -> None:
-        """Shut, and wait until a claim that was under way has landed."""
+        """Shut, let a claim that is under way land, and leave all wake-ups to other workers."""
         self.shut()
         async with self._claiming:
-            pass
+            for wait in self._waits:
+                wait.cancel()
 
     def review(self) -> None:
         """Call when room may have changed."""
         room = self._room()
-        count = 0
-        if room.jobs > 0 and min(room.urgent_slots, room.urgent_tokens) > 0:
-            count = len(PRIORITIES) if min(room.slots, room.tokens) > 0 else 1
-        if count + 1 > len(self.lists):
-            self._needs_nudge.set()
-        if count + 1 != len(self.lists):
-            self.lists = [self._nudge, *self._doorbells[:count]]
+        urgent = min(room.jobs, room.urgent_slots, room.urgent_tokens) > 0
+        _set(self._urgent_room, urgent)
+        _set(self._room_for_all, urgent and min(room.slots, room.tokens) > 0)
 
-    async def claim(self) -> list[Claim]:
-        """Start the jobs that there is room for. With none, this puts the doorbell back."""
+    async def _take(self, priorities: Sequence[Priority], has_room: asyncio.Event) -> None:
+        async with Waiter(self._store, self._settings.tick) as waiter:
+            while await has_room.wait():
+                if await waiter.for_jobs(self._model, self._settings.name, priorities):
+                    await self._claim()
+
+    async def _claim(self) -> None:
         async with self._claiming:
             runner = self._runner
             try:
@@ -66,21 +80,20 @@ class Intake:
                     log.warning("cannot take jobs", reason=problem)
                 self._problem = problem
                 await asyncio.sleep(_PAUSE_AFTER_ERROR)
-                return []
+                return
             self._problem = ""
+            self.claimed += len(claims)
             if runner:
                 for claim in claims:
                     self._active.start(claim, runner)
             self.review()
-            return claims
-
-    async def send_nudges(self) -> None:
-        while await self._needs_nudge.wait():
-            self._needs_nudge.clear()
-            try:
-                await self._store.run(Call("nudge", self._nudge), 0)
-            except TokenqError:
-                continue  # the consumer's wait also ends by itself, within a second
 
     def _room(self) -> Room:
         return self._runner.admission.room() if self._runner else _NO_ROOM
+
+
+def _set(event: asyncio.Event, value: bool) -> None:
+    if value:
+        event.set()
+    else:
+        event.clear()

@@ -13,8 +13,9 @@ from prometheus_client import Counter
 from pydantic_core import to_json
 from standardwebhooks import Webhook
 
+from tokenq_store.redis.deliveries import Verdict, fetch_record, webhook_queue
 from tokenq_store.redis.records import INFO_FIELDS
-from tokenq_worker.deliveries import Lane, Verdict, fetch_record
+from tokenq_worker.jobs.deliveries import Deliverer
 from tokenq_worker.logs import log
 from tokenq_worker.service import Service
 
@@ -57,9 +58,10 @@ class _Endpoint:
         )
 
     async def run(self) -> None:
-        lane = f"webhook:{self._name}@{self._service.model}"
+        service = self._service
+        queue = webhook_queue(self._name, service.model)
         async with self._http:
-            await Lane(self._service, lane, self._deliver, _AT_ONCE).run()
+            await Deliverer(service.store, service.settings, queue, self._deliver, _AT_ONCE).run()
 
     async def _deliver(self, entry: str) -> Verdict:
         job_id, _, ended = entry.split()
@@ -88,7 +90,7 @@ class _Endpoint:
 
     async def _payload(self, entry: str) -> bytes:
         job_id, status, ended = entry.split()
-        record = await fetch_record(self._service, entry, job_id, INFO_FIELDS)
+        record = await self._service.store.run(fetch_record(entry, job_id, INFO_FIELDS), 0)
         data: Any = {"job_id": job_id, "status": status}
         if record and record.fields["ended"] == ended:  # else it is gone, or its id was reused
             data = record.info()

@@ -42,7 +42,7 @@ class Answer:
         stream = EventStream(self._caller, send, self._headers)
         try:
             async with self._owning_job():
-                last = await unless(stream.keep_alive(self._grace), self._relay(shape, stream))
+                last = await unless(stream.keep_alive(self._grace), self._forward(shape, stream))
                 if last is None:
                     raise _cut_short()
         except (ApiError, TokenqError) as error:
@@ -52,7 +52,7 @@ class Answer:
             last = frame(translate(error).to_json().encode())
         return await stream.write(last + END, more=False)
 
-    async def _relay(self, shape: Shape, stream: EventStream) -> bytes:
+    async def _forward(self, shape: Shape, stream: EventStream) -> bytes:
         """Returns what is left to write."""
         client, job = self._caller.gateway.client, self._job
         chunker = Chunker(shape, self._id, shape.request.model or (await job.info()).model)

@@ -77,7 +77,7 @@ end
 for _, priority in ipairs(PRIORITIES) do
   local queue = queue_of(model, priority)
   claim_from(queue, priority == 'interactive' and urgent_room or room)
-  ring(queue)
+  match_markers(queue)
   if redis.call('EXISTS', queue.waiting) == 1 then
     most_jobs = 0 -- no lower priority starts while this one waits
   end

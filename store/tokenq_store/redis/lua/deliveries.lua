@@ -1,20 +1,20 @@
 #!lua flags=allow-oom
--- One turn of a worker on one lane of the outbox. Safe to repeat.
+-- One turn of a worker on one queue of deliveries. Safe to repeat.
 --
--- The lanes are `webhook:<endpoint>@<model>` and `celery:<model>`, and only workers with that model
+-- The queues are `webhook:<endpoint>@<model>` and `celery:<model>`, and only workers with that model
 -- and endpoint lease from them. An entry's score is when it is next due, so a lease is a score too.
--- Arguments: lane, most entries to lease, then for each entry that the worker has news of: the
+-- Arguments: queue, most entries to lease, then for each entry that the worker has news of: the
 --   entry, and `done` or the seconds until it is due again.
 -- Returns: the entries that it leased.
 --include follow_up
-local lane, room = key('outbox', ARGV[2]), tonumber(ARGV[3])
+local queue, room = delivery_queue(ARGV[2]), tonumber(ARGV[3])
 local MOST_SORTED = 256
 
 for i = 4, #ARGV, 2 do
   local entry, news = ARGV[i], ARGV[i + 1]
   if news ~= 'done' then
-    redis.call('ZADD', lane, 'XX', now + news * SECOND, entry)
-  elseif redis.call('ZREM', lane, entry) == 1 then
+    redis.call('ZADD', queue, 'XX', now + news * SECOND, entry)
+  elseif redis.call('ZREM', queue, entry) == 1 then
     redis.call('UNLINK', key('delivery', entry))
     if ARGV[2]:find('^celery:') then
       redis.call('UNLINK', key('task', entry))
@@ -22,10 +22,10 @@ for i = 4, #ARGV, 2 do
   end
 end
 
-local function sort(kind, into_lane)
-  local ended = redis.call('ZPOPMIN', key('outbox', kind), MOST_SORTED)
+local function sort(kind, into_queue)
+  local ended = redis.call('ZPOPMIN', delivery_queue(kind), MOST_SORTED)
   for i = 1, #ended, 2 do
-    into_lane(ended[i], ended[i + 1])
+    into_queue(ended[i], ended[i + 1])
   end
 end
 
@@ -34,12 +34,12 @@ sort('webhook', queue_webhook) -- where older clients and workers leave them
 sort('celery', function(id, due)
   local model = redis.call('HGET', key('task', id), 'model')
   if model then
-    redis.call('ZADD', key('outbox', 'celery:' .. model), 'NX', due, id)
+    redis.call('ZADD', delivery_queue('celery:' .. model), 'NX', due, id)
   end
 end)
 
-local leased = redis.call('ZRANGEBYSCORE', lane, '-inf', now, 'LIMIT', 0, room)
+local leased = redis.call('ZRANGEBYSCORE', queue, '-inf', now, 'LIMIT', 0, room)
 for _, entry in ipairs(leased) do
-  redis.call('ZADD', lane, now + config.lease * SECOND, entry)
+  redis.call('ZADD', queue, now + config.lease * SECOND, entry)
 end
 return leased

@@ -1,6 +1,6 @@
 #!lua flags=no-writes
 -- The record of the job that a delivery is about: the delivery's copy, if it has one.
--- Arguments: the lane's entry, job id, then field names.
+-- Arguments: the delivery's entry, job id, then field names.
 -- Returns: as fetch.lua does for one job.
 for _, record in ipairs({ key('delivery', ARGV[2]), key('job', ARGV[3]) }) do
   if redis.call('HEXISTS', record, 'ended') == 1 then

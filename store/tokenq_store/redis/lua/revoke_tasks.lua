@@ -1,23 +1,27 @@
 #!lua flags=allow-oom
--- Calls off plain Celery tasks: jobs, messages that are not jobs yet, and ones still to be sent.
+-- Celery's revoke. Calls off jobs, messages that are not jobs yet, and ones still to be sent.
 -- Arguments: task ids.
+-- Returns: for each, its job's state afterwards, or '' if there is no job.
 --include finish
 local REMEMBERED = 3 * 3600 -- seconds, as a Celery worker remembers a revoke
+local states = {}
 
 for i = 2, #ARGV do
   local id = ARGV[i]
   local model = redis.call('HGET', key('task', id), 'model')
+  finish(id, 'cancelled')
+  local state = load(id, 'state').state
   if model then
     redis.call('HSET', key('task', id), 'revoked', 1)
-    finish(id, 'cancelled')
     redis.call('ZADD', key('inbox', model), 'XX', now, id)
     for _, priority in ipairs(PRIORITIES) do
       if redis.call('ZREM', key('overflow', queue_of(model, priority).name), id) == 1 then
         redis.call('ZADD', key('inbox', model), now, id)
       end
     end
-  elseif redis.call('EXISTS', key('job', id)) == 0 then
+  elseif not state then
     redis.call('SET', key('revoked', id), 1, 'EX', REMEMBERED)
   end
+  states[#states + 1] = state or ''
 end
-return 'revoked'
+return states

@@ -113,7 +113,7 @@ for _, queue in pairs(queues) do
   end
   if #queue.arrivals > 0 then
     redis.call('ZADD', queue.waiting, unpack(queue.arrivals))
-    ring(queue)
+    match_markers(queue)
   end
 end
 return { accepted, refusal }

@@ -1,6 +1,6 @@
 #!lua flags=allow-oom
 -- Upkeep that every worker does at each heartbeat: hands back jobs whose lease ran out, ends those
--- past their timeout, and replaces the lost doorbells of its model.
+-- past their timeout, and replaces the lost markers of its model.
 -- Arguments: model.
 -- Returns: the ids of the jobs that were handed back.
 --include hand_back
@@ -29,7 +29,7 @@ for _, id in ipairs(overdue('deadlines')) do
   expire(id)
 end
 for _, priority in ipairs(PRIORITIES) do
-  ring(queue_of(model, priority))
+  match_markers(queue_of(model, priority))
 end
 redis.call('ZREMRANGEBYSCORE', key('failed'), '-inf', now)
 return orphans

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from contextlib import suppress
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, TypeVar
 
 from celery import Celery
 from flower.api.control import TaskRevoke
@@ -17,12 +17,14 @@ from flower.views.tasks import TaskView
 from tornado import web
 
 from tokenq_schemas.errors import TokenqError
+from tokenq_store.redis import jobs, models, tasks
 from tokenq_store.redis.connection import Store
-from tokenq_store.redis.models import read_overview
-from tokenq_store.redis.records import INFO_FIELDS, read_records
-from tokenq_store.redis.scripts import Call
+from tokenq_store.redis.records import INFO_FIELDS
+from tokenq_store.redis.scripts import Operation
 from tokenq_worker.celery.broker import broker_config
 from tokenq_worker.celery.flower.state import JobsState
+
+T = TypeVar("T")
 
 _SECONDS_BETWEEN_CHECKS = 5
 _JOBS_PER_CALL = 250
@@ -66,8 +68,7 @@ class TokenqFlower(Flower):  # type: ignore[misc]
         """Events are not kept, so any that were sent while Flower was not listening are lost."""
         before = [self.jobs.state_of(job_id) for job_id in ids]
         with suppress(TokenqError):
-            reply = await self.call(Call("fetch", " ".join(INFO_FIELDS), *ids))
-            records = read_records(ids, INFO_FIELDS, reply)
+            records = await self.run(jobs.fetch_many(ids, INFO_FIELDS))
             for job_id, record, state in zip(ids, records, before, strict=True):
                 if state != self.jobs.state_of(job_id):
                     continue  # an event came meanwhile, and may be newer than the record
@@ -76,16 +77,16 @@ class TokenqFlower(Flower):  # type: ignore[misc]
                 elif self.jobs.is_unfinished(job_id):
                     self.jobs.forget(job_id)
 
-    async def call(self, call: Call) -> Any:
-        return await asyncio.to_thread(self.store.run, call, 0)
+    async def run(self, operation: Operation[T]) -> T:
+        return await asyncio.to_thread(lambda: self.store.run(operation, 0))
 
 
 class _OnRedis(web.RequestHandler):
     application: TokenqFlower
 
-    async def call(self, call: Call) -> Any:
+    async def run(self, operation: Operation[T]) -> T:
         try:
-            return await self.application.call(call)
+            return await self.application.run(operation)
         except TokenqError as error:
             raise web.HTTPError(503, "%s", str(error)) from None
 
@@ -104,7 +105,7 @@ class _EveryQueue(_OnRedis):
                 "messages_ready": waiting,
                 "consumers": sum(worker.phase == "ready" for worker in model.workers),
             }
-            for model in read_overview(await self.call(Call("overview")))
+            for model in await self.run(models.overview())
         ]
 
 
@@ -138,7 +139,7 @@ class _Revoke(_OnRedis, TaskRevoke):  # type: ignore[misc]
 
     @web.authenticated
     async def post(self, task_id: str) -> None:
-        [state] = await self.call(Call("end", "cancelled", task_id))
+        [state] = await self.run(tasks.revoke([task_id]))
         if state:
             self.write({"message": f"The job is {state}"})
         else:

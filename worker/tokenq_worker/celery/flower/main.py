@@ -13,9 +13,9 @@ from pydantic import Field, SecretStr, ValidationError, field_validator, model_v
 
 from tokenq_schemas.errors import RedisUnavailable, TokenqError, describe
 from tokenq_schemas.settings import Settings
+from tokenq_store.redis import models
 from tokenq_store.redis.address import is_loopback
 from tokenq_store.redis.connection import Store
-from tokenq_store.redis.scripts import Call
 
 USER = "tokenq"
 _FAILED, _USAGE_ERROR, _UNAVAILABLE = 1, 2, 5
@@ -78,7 +78,7 @@ def _parse() -> FlowerSettings:
 async def _serve(settings: FlowerSettings) -> None:
     logging.basicConfig(level=logging.ERROR, format="tokenq flower: %(message)s")
     store = Store(settings)
-    store.run(Call("overview"))  # a wrong URL is better refused than shown as an empty fleet
+    store.run(models.overview())  # a wrong URL is better refused than shown as an empty fleet
 
     from tokenq_worker.celery.flower.app import TokenqFlower
 

@@ -3,20 +3,24 @@
 import asyncio
 from collections.abc import Callable
 
-import redis.asyncio
 from pydantic_core import to_json
 
-from tokenq_schemas.errors import InvalidRequest, TokenqError
-from tokenq_store.redis.keys import PRIORITY_STEPS, TASK_NAME, list_suffix
-from tokenq_store.redis.scripts import Call
-from tokenq_store.redis.submission import Row, RowMaker, refusal_error
+from tokenq_schemas.errors import (
+    InvalidRequest,
+    JobConflict,
+    QueueFull,
+    RedisFull,
+    TokenqError,
+    UnknownModel,
+)
+from tokenq_store.redis import tasks
+from tokenq_store.redis.keys import TASK_NAME
+from tokenq_store.redis.submission import Row, RowMaker, submit
+from tokenq_store.redis.tasks import Verdict
+from tokenq_store.redis.waiting import Waiter
 from tokenq_worker.celery.plain.messages import Message, unix_time
-from tokenq_worker.celery.plain.waiting import still_wanted
 from tokenq_worker.logs import log, without_text
 from tokenq_worker.service import Service
-
-_Verdict = tuple[str, str | bytes | float]
-"""As settle_tasks.lua takes it."""
 
 
 class Adopter:
@@ -24,41 +28,37 @@ class Adopter:
         self._service = service
         self._on_tasks = on_tasks
         self._make_row = RowMaker(service.settings)
-        queue = service.store.keys.queue(service.model)
-        self._lists = [queue + list_suffix(step) for step in range(min(PRIORITY_STEPS.values()))]
 
     async def run(self) -> None:
-        tick, first = self._service.settings.tick, self._lists[0]
-        async with redis.asyncio.Redis.from_pool(self._service.store.address.async_pool()) as own:
-            while still_wanted():
+        tick = self._service.settings.tick
+        async with Waiter(self._service.store, tick) as waiter:
+            while True:
                 try:
                     if not await self._adopt_some():
-                        # Waits without taking. The other lists, being less urgent, wait a tick.
-                        await own.blmove(first, first, tick, "RIGHT", "RIGHT")  # type: ignore[arg-type]
-                except (TokenqError, redis.RedisError):
+                        await waiter.for_tasks(self._service.model)  # less urgent ones wait a tick
+                except TokenqError:
                     await asyncio.sleep(tick)  # leases bring back what was taken
 
     async def _adopt_some(self) -> bool:
         """Returns whether there may be more."""
         store, model = self._service.store, self._service.model
-        take = Call("take_tasks", model, *self._lists)
-        tasks, duplicates, nameless, now = await store.run(take, 0)
-        for task_id in duplicates:
+        taken = await store.run(tasks.take(store.keys, model), 0)
+        for task_id in taken.duplicates:
             log.warning("dropped a Celery task whose id is in use", job_id=task_id[:200])
-        if nameless:
-            log.error("dropped messages that are no Celery tasks of protocol 2", count=nameless)
-        verdicts: list[str | bytes | float] = []
+        if count := taken.nameless:
+            log.error("dropped messages that are no Celery tasks of protocol 2", count=count)
+        verdicts: dict[str, Verdict] = {}
         try:
-            for task_id, raw, revoked in tasks:
-                verdict = _refusal("revoked", "revoked") if revoked else None
-                verdicts += task_id, *(verdict or await self._adopt(task_id, raw, now / 1e6))
+            for task in taken.tasks:
+                verdict = _refusal("revoked", "revoked") if task.revoked else None
+                verdicts[task.id] = verdict or await self._adopt(task.id, task.message, taken.now)
         finally:
             if verdicts:
-                await store.run(Call("settle_tasks", model, *verdicts), 0)
+                await store.run(tasks.settle(model, verdicts), 0)
                 self._on_tasks()
-        return bool(tasks or duplicates or nameless)
+        return bool(taken.tasks or taken.duplicates or taken.nameless)
 
-    async def _adopt(self, task_id: str, raw: str, now: float) -> _Verdict:
+    async def _adopt(self, task_id: str, raw: str, now: float) -> Verdict:
         try:
             message = Message.read(raw)
             if message.headers.task != TASK_NAME:
@@ -79,31 +79,31 @@ class Adopter:
             log.error("cannot read a Celery task", job_id=task_id[:200], **without_text(error))
             return _refusal("invalid_request", f"cannot read the message: {type(error).__name__}")
         if eta is not None and eta > now:
-            return "later", min(eta, expires or eta)
-        return await self._submit(row, now) or ("adopted", remainder)
+            return Verdict("later", min(eta, expires or eta))
+        return await self._submit(row, now) or Verdict("adopted", remainder)
 
-    async def _submit(self, row: Row, now: float) -> _Verdict | None:
+    async def _submit(self, row: Row, now: float) -> Verdict | None:
         """Returns why there is no job, if there is none."""
         service = self._service
-        _, refusal = await service.store.run(Call("submit", *row), 0)
-        match refusal:
-            case []:
-                return None
-            case ["queue_full", service.model, priority, *_]:
-                return "overflow", priority
-            case ["queue_full", *_]:
-                return "later", now + service.settings.lease
-            case ["unknown_model", *_] if service.phase == "loading":
-                return "later", now + service.settings.lease  # it may be one of our adapters
-            case _:
-                return _invalid(row[0], refusal_error(refusal))
+        later = Verdict("later", now + service.settings.lease)
+        try:
+            await service.store.run(submit(row), 0)
+        except QueueFull as full:
+            return Verdict("overflow", full.priority) if full.model == service.model else later
+        except RedisFull:
+            return later
+        except UnknownModel as error:  # while the engine loads, it may be one of our adapters
+            return later if service.phase == "loading" else _invalid(row.job_id, error)
+        except (InvalidRequest, JobConflict) as error:
+            return _invalid(row.job_id, error)
+        return None
 
 
-def _invalid(task_id: str, error: TokenqError) -> _Verdict:
+def _invalid(task_id: str, error: TokenqError) -> Verdict:
     log.warning("job failed", job_id=task_id[:200], code="invalid_request")
     return _refusal("invalid_request", str(error))
 
 
-def _refusal(code: str, message: str) -> _Verdict:
+def _refusal(code: str, message: str) -> Verdict:
     printable = message.encode(errors="replace").decode()
-    return "refused", to_json({"code": code, "message": printable})
+    return Verdict("refused", to_json({"code": code, "message": printable}))

@@ -46,9 +46,7 @@ class _Properties(BaseModel):
     body_encoding: str | None = None
 
 
-class Frame(BaseModel):
-    """Any of kombu's messages."""
-
+class _Frame(BaseModel):
     body: str
     content_type: str = Field(alias="content-type")
     headers: dict[str, Any] = {}
@@ -85,7 +83,7 @@ class Message:
     def read(cls, raw: str) -> Self:
         """Raises InvalidRequest."""
         try:
-            frame = Frame.model_validate(json.loads(raw))
+            frame = _Frame.model_validate(json.loads(raw))
             headers = Headers.model_validate(frame.headers)
             args, kwargs, canvas = _BODY.validate_python(frame.payload())
         except (ValueError, RecursionError):

@@ -7,22 +7,20 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
-import redis
-from celery.exceptions import BackendError, NotRegistered, TaskRevokedError
-from kombu.exceptions import OperationalError
+from celery.exceptions import NotRegistered, TaskRevokedError
 
 from tokenq_schemas.errors import InvalidRequest, TokenqError
 from tokenq_schemas.events import Failure, State
+from tokenq_store.redis import tasks
 from tokenq_store.redis.address import Address
+from tokenq_store.redis.deliveries import Verdict, fetch_record
 from tokenq_store.redis.records import RESULT_FIELDS, JobRecord
 from tokenq_worker.celery.plain.messages import Canvas, Headers, Message
-from tokenq_worker.celery.plain.sender import Sender
-from tokenq_worker.deliveries import Verdict, fetch_record
+from tokenq_worker.celery.plain.sender import OUTAGES, Sender
 from tokenq_worker.logs import log, without_text
 from tokenq_worker.service import Service
 
 _THREAD = "celery-reports"
-_OUTAGES = (redis.RedisError, OperationalError, BackendError, OSError)
 # An app that has only Celery can rebuild these, and catch them by name.
 _EXCEPTIONS: dict[str, type[Exception]] = {
     "invalid_request": ValueError,
@@ -46,38 +44,28 @@ class Reporter:
 
     async def report(self, task_id: str) -> Verdict:
         store = self._service.store
-        async with store.turns:
-            try:
-                raw, failure = await store.redis.hmget(
-                    f"{store.keys.prefix}:task:{task_id}", "message", "failure"
-                )
-            except redis.RedisError:
-                return self._service.settings.tick
-        if raw is None:
+        task = await store.run(tasks.read(task_id), 0)
+        if task is None:
             return "done"
         record = None
-        if not failure:
-            record = await fetch_record(self._service, task_id, task_id, RESULT_FIELDS)
-        return await asyncio.wrap_future(
-            self._thread.submit(self._tell, task_id, str(raw), failure, record)
-        )
+        if not task.refusal:
+            record = await store.run(fetch_record(task_id, task_id, RESULT_FIELDS), 0)
+        return await asyncio.wrap_future(self._thread.submit(self._tell, task_id, task, record))
 
     @cached_property
     def _sender(self) -> Sender:
         return Sender(self._service.settings, self._service.store.address, self._backend)
 
-    def _tell(
-        self, task_id: str, raw: str, failure: str | bytes | None, record: JobRecord | None
-    ) -> Verdict:
+    def _tell(self, task_id: str, task: tasks.Unreported, record: JobRecord | None) -> Verdict:
         try:
-            message = Message.read(raw)
+            message = Message.read(task.message)
             headers, canvas = message.headers, message.canvas
         except InvalidRequest:
             headers, canvas = Headers(id=task_id), Canvas()
-        outcome = _exception(Failure.model_validate_json(failure)) if failure else None
+        outcome = _exception(task.refusal) if task.refusal else None
         try:
             self._send(headers, canvas, outcome or _outcome_of(record, headers))
-        except _OUTAGES as error:
+        except OUTAGES as error:
             log.warning("cannot report a Celery task yet", job_id=task_id, **without_text(error))
             return self._service.settings.lease
         return "done"
@@ -85,7 +73,7 @@ class Reporter:
     def _send(self, headers: Headers, canvas: Canvas, outcome: Any) -> None:
         try:
             self._sender.conclude(headers, canvas, outcome)
-        except _OUTAGES:
+        except OUTAGES:
             raise
         except Exception as error:
             log.error("cannot send a task's callbacks", job_id=headers.id, **without_text(error))

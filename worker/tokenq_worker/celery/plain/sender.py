@@ -8,6 +8,7 @@ from celery.app.task import Context
 from celery.app.trace import build_tracer
 from celery.backends.redis import RedisBackend
 from celery.exceptions import BackendError, TaskRevokedError
+from kombu.exceptions import OperationalError
 
 from tokenq_store.redis.address import Address
 from tokenq_store.redis.keys import TASK_NAME
@@ -15,6 +16,7 @@ from tokenq_worker.celery.broker import broker_config
 from tokenq_worker.celery.plain.messages import Canvas, Headers
 from tokenq_worker.settings import WorkerSettings
 
+OUTAGES = (redis.RedisError, OperationalError, BackendError, OSError)
 # Whatever a signature asks for. The reprs would put outputs in Flower and the app's logs.
 _FORCED = {"serializer": "json", "argsrepr": "(...)", "kwargsrepr": "{...}"}
 
@@ -60,7 +62,7 @@ class Sender:
             task_default_queue=settings.celery_default_queue,
             result_expires=settings.celery_result_expires,
             result_cache_max=-1,
-            # After these, the buffer retries.
+            # After these, the delivery is tried again later.
             result_backend_transport_options={"retry_policy": {"max_retries": 2}},
         )
         app.backend = _Backend(app=app)

@@ -47,7 +47,7 @@ local function finish(id, state, output, failure)
   if job.state == 'queued' then
     local queue = queue_of(job.base, job.priority)
     dequeue(queue, job)
-    ring(queue)
+    match_markers(queue)
   end
 
   doubt_unless_held(id) -- its lease is gone by now, so only a worker's own ending is vouched for

@@ -2,6 +2,11 @@
 -- what it needs, as the job may be deleted or expire first. deliveries.lua removes the copies.
 local ABANDONED = 7 * 86400 * SECOND -- a delivery that no worker takes up
 
+-- `name` is `webhook:<endpoint>@<model>` or `celery:<model>`, or the kind alone for unsorted ones.
+local function delivery_queue(name)
+  return key('outbox', name)
+end
+
 local function copy_record(id, name, ...)
   local copy = key('delivery', name)
   redis.call('UNLINK', copy)
@@ -17,18 +22,18 @@ end
 local function queue_webhook(id)
   local job = load(id, 'webhook', 'base', 'state', 'ended')
   if job.webhook and job.ended then
-    local lane = key('outbox', 'webhook:' .. job.webhook .. '@' .. job.base)
+    local queue = delivery_queue('webhook:' .. job.webhook .. '@' .. job.base)
     local entry = table.concat({ id, job.state, job.ended }, ' ')
-    redis.call('ZREMRANGEBYSCORE', lane, '-inf', now - ABANDONED)
-    redis.call('ZADD', lane, 'NX', now, entry)
-    redis.call('PEXPIRE', lane, ABANDONED / 1000)
+    redis.call('ZREMRANGEBYSCORE', queue, '-inf', now - ABANDONED)
+    redis.call('ZADD', queue, 'NX', now, entry)
+    redis.call('PEXPIRE', queue, ABANDONED / 1000)
     copy_record(id, entry)
   end
 end
 
 local function queue_celery_report(id)
   if redis.call('EXISTS', key('task', id)) == 1 then
-    redis.call('ZADD', key('outbox', 'celery'), 'NX', now, id)
+    redis.call('ZADD', delivery_queue('celery'), 'NX', now, id)
     copy_record(id, id, 'progress', 'output', 'generated')
   end
 end

@@ -20,7 +20,7 @@ local function hand_back(id, reason)
   redis.call('HDEL', key('job', id), 'fence')
   local queue = queue_of(job.base, job.priority)
   redis.call('ZADD', queue.waiting, job.created - HANDED_BACK, id)
-  ring(queue)
+  match_markers(queue)
   redis.call('HINCRBY', key('counts', job.base), reason, 1)
   announce('retried', id, job.worker, { exception = reason })
 end

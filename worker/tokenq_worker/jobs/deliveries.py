@@ -1,34 +1,35 @@
-"""Delivers what must follow a job's end, at least once: one lane of deliveries.lua."""
+"""Delivers what must follow a job's end, at least once."""
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from itertools import chain
-from typing import Literal
 
 from tokenq_schemas.errors import TokenqError
-from tokenq_store.redis.records import JobRecord, read_records
-from tokenq_store.redis.scripts import Call
+from tokenq_store.redis.connection import AsyncStore
+from tokenq_store.redis.deliveries import Verdict, settle_and_lease
 from tokenq_worker.logs import log, without_text
-from tokenq_worker.service import Service
-
-Verdict = Literal["done"] | float
-"""Or the seconds until the next try."""
+from tokenq_worker.settings import WorkerSettings
 
 _SHORTEST_PAUSE = 0.01
 _PAUSE_SHARE = 0.05
-"""Of the time since a lane was last busy: how long it waits before it looks again."""
+"""Of the time since the queue was last busy: how long it waits before it looks again."""
 _PARTING_SECONDS = 3
 
 
-class Lane:
+class Deliverer:
     def __init__(
-        self, service: Service, name: str, deliver: Callable[[str], Awaitable[Verdict]], width: int
+        self,
+        store: AsyncStore,
+        settings: WorkerSettings,
+        queue: str,
+        deliver: Callable[[str], Awaitable[Verdict]],
+        width: int,
     ) -> None:
         """`deliver` is given an entry, and at most `width` run at once."""
-        self._service = service
-        self._name = name
+        self._store = store
+        self._settings = settings
+        self._queue = queue
         self._deliver = deliver
         self._width = width
         self._held: dict[str, asyncio.Task[Verdict]] = {}
@@ -66,10 +67,9 @@ class Lane:
         """Report what has ended, renew the leases of the rest, and start what is due."""
         self._wake.clear()
         ended = {entry: task.result() for entry, task in self._held.items() if task.done()}
-        news = dict.fromkeys(self._held, self._service.settings.lease) | ended
+        news = dict.fromkeys(self._held, self._settings.lease) | ended
         room = self._width - len(self._held) + len(ended)
-        call = Call("deliveries", self._name, room, *chain(*news.items()))
-        leased = await self._service.store.run(call, 0)
+        leased = await self._store.run(settle_and_lease(self._queue, news, room), 0)
         for entry in ended:
             del self._held[entry]
         for entry in leased:
@@ -80,22 +80,14 @@ class Lane:
     async def _pause(self) -> None:
         pause = max((time.monotonic() - self._busy_at) * _PAUSE_SHARE, _SHORTEST_PAUSE)
         with suppress(TimeoutError):
-            async with asyncio.timeout(min(pause, self._service.settings.tick)):
+            async with asyncio.timeout(min(pause, self._settings.tick)):
                 await self._wake.wait()
 
     async def _attempt(self, entry: str) -> Verdict:
         try:
             return await self._deliver(entry)
         except TokenqError:
-            return self._service.settings.tick
+            return self._settings.tick
         except Exception as error:
-            log.error("a delivery failed", lane=self._name, entry=entry, **without_text(error))
-            return self._service.settings.lease
-
-
-async def fetch_record(
-    service: Service, entry: str, job_id: str, names: tuple[str, ...]
-) -> JobRecord | None:
-    """The job as it ended, also if it has been deleted or has expired since."""
-    call = Call("delivery", entry, job_id, *names)
-    return read_records([job_id], names, await service.store.run(call, 0))[0]
+            log.error("a delivery failed", queue=self._queue, entry=entry, **without_text(error))
+            return self._settings.lease

@@ -1,0 +1,32 @@
+"""Queues of what must follow a job's end: its webhook, and its outcome for Celery."""
+
+from collections.abc import Mapping
+from itertools import chain
+from typing import Literal
+
+from tokenq_store.redis.records import JobRecord, read_records
+from tokenq_store.redis.scripts import Call, Operation
+
+Verdict = Literal["done"] | float
+"""Or the seconds until the next try."""
+
+
+def webhook_queue(endpoint: str, model: str) -> str:
+    """Its entries are a job's id, state and time of ending, with spaces between."""
+    return f"webhook:{endpoint}@{model}"
+
+
+def celery_queue(model: str) -> str:
+    """Its entries are task ids."""
+    return f"celery:{model}"
+
+
+def settle_and_lease(queue: str, news: Mapping[str, Verdict], most: int) -> Operation[list[str]]:
+    """Records what became of some entries, and leases up to `most` that are due."""
+    leased: list[str] = yield Call("deliveries", queue, most, *chain(*news.items()))
+    return leased
+
+
+def fetch_record(entry: str, job_id: str, names: tuple[str, ...]) -> Operation[JobRecord | None]:
+    """The job as it ended, also if it has been deleted or has expired since."""
+    return read_records([job_id], names, (yield Call("delivery", entry, job_id, *names)))[0]
