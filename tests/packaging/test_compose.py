@@ -140,13 +140,13 @@ NGRAM = '{"method": "ngram", "num_speculative_tokens": 3}'
 def test_worker_flags_reach_the_engine_as_written(config, env_file, value, expected):
     env_file.write_text(f"{env_file.read_text()}WORKER_FLAGS={value}\n")
     name, *argv = services(config())["worker"]["command"]
-    arguments = _parse(argv)
-    assert (name, arguments.probe_port, arguments.engine_flags) == ("worker", 9100, expected)
+    arguments, engine_flags = _parse(argv)
+    assert (name, arguments.probe_port, engine_flags) == ("worker", 9100, expected)
 
 
 def test_worker_flags_set_the_workers_own_settings_too(config):
     _, *argv = services(config(WORKER_FLAGS="--grace 7"))["worker"]["command"]
-    assert _parse(argv).grace == 7
+    assert _parse(argv)[0].grace == 7
 
 
 def test_an_open_quote_in_worker_flags_is_refused_in_one_line(config):

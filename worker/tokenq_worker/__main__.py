@@ -6,13 +6,13 @@ import sys
 from collections.abc import Iterator
 from typing import NoReturn
 
-from pydantic import ValidationError
-from pydantic_settings import CliSettingsSource, CliSuppress, CliUnknownArgs, SettingsError
+from pydantic import Field, ValidationError
+from pydantic_settings import SettingsError
 
 from tokenq_schemas.errors import TokenqError, describe
 from tokenq_worker import logs
 from tokenq_worker.engines.vllm import machine
-from tokenq_worker.flag_text import split_flags
+from tokenq_worker.flags import read_flags, split_flags
 from tokenq_worker.settings import WorkerSettings
 
 _USAGE_ERROR = 2
@@ -21,13 +21,12 @@ _USAGE_ERROR = 2
 class _Arguments(WorkerSettings):
     """Run jobs on one vLLM engine. Any other flag goes to the engine, as on `vllm serve`."""
 
-    pool: CliSuppress[str] = "threads"
-    engine_flags: CliUnknownArgs
+    pool: str = Field(default="threads", exclude=True)
 
 
 def main() -> NoReturn:
     try:
-        code = _run(_parse(sys.argv[1:]))
+        code = _run(*_parse(sys.argv[1:]))
     except ValidationError as error:
         _refuse(describe(error))
     except (TokenqError, SettingsError) as error:
@@ -37,22 +36,17 @@ def main() -> NoReturn:
     os._exit(code)  # a load that was interrupted leaves threads that would never join
 
 
-def _parse(argv: list[str]) -> _Arguments:
-    source: CliSettingsSource[None] = CliSettingsSource(
-        _Arguments,
-        cli_prog_name="tokenq worker",
-        cli_parse_args=["--pool" if word == "-P" else word for word in _spread(argv)],
-        cli_kebab_case=True,
-        cli_hide_none_type=True,
-        cli_ignore_unknown_args=True,
-    )
-    arguments = _Arguments(_cli_settings_source=source)  # type: ignore[call-arg]
+def _parse(argv: list[str]) -> tuple[_Arguments, list[str]]:
+    """The worker's own settings, and the engine's flags."""
+    engine_flags: list[str] = []
+    words = ["--pool" if word == "-P" else word for word in _spread(argv)]
+    arguments = read_flags("tokenq worker", _Arguments, words, others=engine_flags)
     if arguments.pool != "threads":
         _refuse(
             f"the {arguments.pool} pool cannot share one engine among jobs: leave out --pool, and"
             " start more workers to use more GPUs"
         )
-    return arguments
+    return arguments, engine_flags
 
 
 def _spread(argv: list[str]) -> Iterator[str]:
@@ -65,7 +59,7 @@ def _spread(argv: list[str]) -> Iterator[str]:
             _refuse(f"--flags (WORKER_FLAGS in Compose): {error}")
 
 
-def _run(arguments: _Arguments) -> int:
+def _run(arguments: _Arguments, engine_flags: list[str]) -> int:
     if not arguments.model:
         _refuse("name the model to load, with --model or TOKENQ_MODEL")
     runs_vllm = arguments.engine == WorkerSettings.model_fields["engine"].default
@@ -81,7 +75,7 @@ def _run(arguments: _Arguments) -> int:
     from tokenq_worker.service import Service
     from tokenq_worker.webhooks.sender import send_webhooks
 
-    service = Service(arguments, arguments.model, arguments.engine_flags)
+    service = Service(arguments, arguments.model, engine_flags)
     thread = ServiceThread(service, [serve_probes, send_webhooks, serve_celery_apps])
     # Celery's own handlers would stop its event loop, and with it Flower's view, while jobs drain.
     for signum in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):

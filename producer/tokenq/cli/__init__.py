@@ -63,10 +63,14 @@ def _run(argv: list[str]) -> int:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
+    # With `-h` declared, Typer would pick that letter out of vLLM's `-cc.cudagraph_mode`.
+    passing_on = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
+    if argv[0] == "dev":
+        argv = ["--help" if word == "-h" else word for word in argv]
     for name, (module, summary) in _COMMANDS.items():
         function = getattr(import_module(f"tokenq.cli.{module}"), name) if name == argv[0] else None
         app.command(
-            name, short_help=summary, context_settings={"ignore_unknown_options": name == "dev"}
+            name, short_help=summary, context_settings=passing_on if name == "dev" else None
         )(function or (lambda: None))
     group = typer.main.get_command(app)
     try:

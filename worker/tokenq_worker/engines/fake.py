@@ -7,12 +7,8 @@ script its faults:
     !die:N     kills the engine after N       !hang:N    freezes the engine after N
     !random    goes on differently on every attempt
     !swapped   differs from its start on every attempt, as with another tokenizer
-
-Flags: --step SECONDS, --slots N, --cache TOKENS, --load SECONDS, --embed, --alias NAME.
-With --die-when FILE the engine dies once the file exists.
 """
 
-import argparse
 import asyncio
 import heapq
 import itertools
@@ -22,10 +18,13 @@ import zlib
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from pydantic import BaseModel
+
 from tokenq_schemas.errors import InvalidRequest
 from tokenq_schemas.output import pack_vector
 from tokenq_schemas.requests import PRIORITIES, GenerationRequest, Kind, Prompt, Request
 from tokenq_worker.engines.protocol import EngineDead, EngineInfo, PromptInfo, Sent, Step
+from tokenq_worker.flags import read_flags
 
 DEFAULT_TOKENS = 16
 LOGPROB = -0.5
@@ -51,30 +50,38 @@ def expected_vector(prompt: object) -> list[float]:
     return [float(token) for token in expected_ids(prompt, 8)]
 
 
+class Options(BaseModel):
+    """The fake engine's flags."""
+
+    step: float = 0.002
+    """Seconds for each step."""
+    slots: int = 256
+    cache: int = 10**7
+    """Tokens."""
+    load: float = 0
+    """Seconds that loading takes."""
+    embed: bool = False
+    alias: list[str] = []
+    die_when: Path | None = None
+    """The engine dies once this file exists."""
+
+
 async def load(model: str, flags: Sequence[str]) -> "FakeEngine":
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--step", type=float, default=0.002)
-    parser.add_argument("--slots", type=int, default=256)
-    parser.add_argument("--cache", type=int, default=10**7)
-    parser.add_argument("--load", type=float, default=0)
-    parser.add_argument("--embed", action="store_true")
-    parser.add_argument("--alias", action="append", default=[])
-    parser.add_argument("--die-when", type=Path)
-    options = parser.parse_args(flags)
+    options = read_flags("the fake engine", Options, flags)
     await asyncio.sleep(options.load)
     return FakeEngine(options)
 
 
 class FakeEngine:
-    def __init__(self, options: argparse.Namespace) -> None:
+    def __init__(self, options: Options) -> None:
         kind: Kind = "embed" if options.embed else "generate"
         self.info = EngineInfo(kind, 10**6, options.slots, 8192, options.cache, (*options.alias,))
         self._options = options
         self._steps, self._dead, self._hung = 0, False, False
         self._held: dict[asyncio.Future[None], tuple[int, int]] = {}
         """The sequences and tokens of each running request."""
-        self._slots_free: int = options.slots
-        self._cache_free: int = options.cache
+        self._slots_free = options.slots
+        self._cache_free = options.cache
         self._waiting: list[tuple[int, int, asyncio.Future[None], int, int]] = []
         self._order = itertools.count()
         self._stepping: list[asyncio.Future[None]] = []

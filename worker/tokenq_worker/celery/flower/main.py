@@ -1,6 +1,5 @@
 """`tokenq flower`: Flower on tokenq's Redis, behind a password."""
 
-import argparse
 import asyncio
 import logging
 import os
@@ -16,12 +15,23 @@ from tokenq_schemas.settings import Settings
 from tokenq_store.redis import models
 from tokenq_store.redis.address import is_loopback
 from tokenq_store.redis.connection import Store
+from tokenq_worker.flags import BadFlags, read_flags
 
 USER = "tokenq"
 _FAILED, _USAGE_ERROR, _UNAVAILABLE = 1, 2, 5
+_FLAGS = {
+    "flower_host": "--host",
+    "flower_port": "--port",
+    "flower_max_jobs": "--max-jobs",
+    "redis_url": "--redis-url",
+    "prefix": "--prefix",
+}
 
 
 class FlowerSettings(Settings):
+    """Show jobs, queues and workers in a browser. Log in as tokenq, with TOKENQ_FLOWER_PASSWORD or
+    else the password that is printed at the start."""
+
     flower_host: str = "127.0.0.1"
     """The address to listen on. Beyond loopback, TOKENQ_FLOWER_PASSWORD must be set."""
     flower_port: Annotated[int, Field(ge=1, le=65535)] = 5555
@@ -47,32 +57,15 @@ class FlowerSettings(Settings):
 
 def main() -> None:
     try:
-        asyncio.run(_serve(_parse()))
+        asyncio.run(_serve(read_flags("tokenq flower", FlowerSettings, sys.argv[1:], _FLAGS)))
     except KeyboardInterrupt:
         pass
     except ValidationError as error:
         _refuse(describe(error), _USAGE_ERROR)
+    except BadFlags as error:
+        _refuse(str(error), _USAGE_ERROR)
     except TokenqError as error:
         _refuse(str(error), _UNAVAILABLE if isinstance(error, RedisUnavailable) else _FAILED)
-
-
-def _parse() -> FlowerSettings:
-    parser = argparse.ArgumentParser(
-        "tokenq flower",
-        description=f"Show jobs, queues and workers in a browser. Log in as {USER}, with"
-        " TOKENQ_FLOWER_PASSWORD or else the password that is printed at the start.",
-        argument_default=argparse.SUPPRESS,
-    )
-    parser.error = lambda message: _refuse(message, _USAGE_ERROR)  # type: ignore[method-assign]
-    for name in ("flower_host", "flower_port", "flower_max_jobs", "redis_url", "prefix"):
-        field, flag = FlowerSettings.model_fields[name], name.removeprefix("flower_")
-        parser.add_argument(
-            f"--{flag.replace('_', '-')}",
-            dest=name,
-            metavar=flag.upper(),
-            help=f"{field.description} Default: TOKENQ_{name.upper()}, or {field.default}.",
-        )
-    return FlowerSettings(**vars(parser.parse_args()))
 
 
 async def _serve(settings: FlowerSettings) -> None:
