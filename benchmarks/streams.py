@@ -1,4 +1,4 @@
-"""The main path: streaming from a real engine, relaying tokens, and submitting."""
+"""The main path: streaming from a real engine, publishing tokens, and submitting."""
 
 from functools import partial
 
@@ -13,7 +13,7 @@ ENGINES = [REAL]
 
 def run(bench):
     submitting(bench)
-    relay(bench)
+    worker_cpu(bench)
     real_engine(bench)
 
 
@@ -49,8 +49,8 @@ def real_engine(bench):
     add("Celery, one request at a time", recipe_rates, target=10)
 
 
-def relay(bench):
-    flags = ["--step", "0.01"]  # a GPU's pace, at which the relay need not merge deltas
+def worker_cpu(bench):
+    flags = ["--step", "0.01"]  # a GPU's pace, at which the writer need not merge deltas
     site, peer_site, child = bench.site(), bench.site(), bench.child()
     worker = site.stack.worker(*flags)
 

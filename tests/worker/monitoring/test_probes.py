@@ -80,7 +80,7 @@ def test_a_worker_counts_its_work_outlives_redis_and_drains(own_stack, own_redis
 
 
 def test_a_stuck_event_loop_is_hung(stack, tmp_path):
-    engine = "tests.worker.sidelines.blocking_engine:load"
+    engine = "tests.worker.monitoring.blocking_engine:load"
     worker = start(stack, engine=engine, lease=1, hang_timeout=0.5)
     stack.client.submit(prompt=f"block:{tmp_path / 'go'}")
     worker.wait_for(lambda: probe(worker) == ("hung", 503, 503))

@@ -41,8 +41,8 @@ def hooked(redis_server, receiver, tmp_path_factory):
 @pytest.fixture
 def settled(redis_server):
     def wait(stack, endpoint):
-        outbox = f"{stack.prefix}:outbox:webhook"
-        wait_until(lambda: not redis_server.redis.exists(outbox, f"{outbox}:{endpoint}@{MODEL}"))
+        queue = f"{stack.prefix}:outbox:webhook"
+        wait_until(lambda: not redis_server.redis.exists(queue, f"{queue}:{endpoint}@{MODEL}"))
 
     return wait
 

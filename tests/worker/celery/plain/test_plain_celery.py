@@ -10,7 +10,7 @@ from celery.exceptions import ChordError, NotRegistered, TaskRevokedError
 from harness.models import CHAT_MODEL
 from harness.processes import wait_until
 from harness.stack import MODEL, Stack
-from tests.worker.sidelines import web_app
+from tests.worker.celery.plain import web_app
 from tokenq import JobNotFound
 from tokenq_worker.engines.fake import expected_text
 
