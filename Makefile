@@ -34,10 +34,11 @@ test: lint test-programs ## Run the linters and every test, on real Redis and re
 quick: test-programs ## Run the tests that are fast and need no model
 	.venv/bin/python -m pytest -m "not engine and not slow" $(ARGS)
 
-lint: $(SYNCED) ## Run ruff and mypy
+lint: $(SYNCED) ## Run ruff, mypy and the check of the layers
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
+	.venv/bin/lint-imports --no-logo
 
 bench: setup ## Run the benchmarks
 	.venv/bin/python -m benchmarks $(ARGS)

@@ -1,28 +1,14 @@
-"""Finding a Redis, or starting one whose data survives a restart."""
+"""Starts a Redis whose data survives a restart."""
 
 import shutil
 import signal
 from pathlib import Path
-
-import redis
 
 from tokenq.dev.child import LOOPBACK, Child, claim_port
 from tokenq_schemas.errors import TokenqError
 from tokenq_store.redis.address import Address
 
 _STANDARD_PORT = 6379
-
-
-def is_up(url: str) -> bool:
-    """Also if it refuses this client, as a second Redis would only hide that mistake."""
-    with redis.Redis.from_pool(Address.parse(url).pool()) as server:
-        try:
-            server.ping()
-        except (redis.AuthenticationError, redis.ResponseError, redis.BusyLoadingError):
-            return True
-        except redis.RedisError:
-            return False
-        return True
 
 
 def start(url: str | None, folder: Path) -> tuple[Child, str]:

@@ -110,12 +110,12 @@ class DevStack:
 
     def _start_redis(self) -> None:
         wanted = self._wanted_url
-        if wanted and local_redis.is_up(wanted):
+        if wanted and Address.parse(wanted).is_up():
             self.redis_url, origin = wanted, "already running"
         else:
             server, self.redis_url = local_redis.start(wanted, self.folder)
             self._adopt(server)
-            self._wait("Starting Redis", server, lambda: local_redis.is_up(self.redis_url))
+            self._wait("Starting Redis", server, Address.parse(self.redis_url).is_up)
             origin = f"data in {self.folder / 'redis'}"
             if wanted and self.redis_url != wanted:
                 origin += f"; {Address.parse(wanted).label} did not answer"

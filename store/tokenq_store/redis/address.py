@@ -112,6 +112,17 @@ class Address:
             **({} if self.tls is None else {"ssl": True, **self.tls}),
         }
 
+    def is_up(self) -> bool:
+        """Whether a Redis is there, even one that refuses this client."""
+        with redis.Redis.from_pool(self.pool()) as server:
+            try:
+                server.ping()
+            except (redis.AuthenticationError, redis.ResponseError, redis.BusyLoadingError):
+                return True
+            except redis.RedisError:
+                return False
+            return True
+
     def pool(self, **overrides: Any) -> redis.ConnectionPool:
         pool: redis.ConnectionPool = self._pool(redis, overrides)
         return pool
