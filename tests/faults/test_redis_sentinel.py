@@ -52,4 +52,5 @@ def test_writes_that_a_replaced_master_acknowledged_are_sent_again(tmp_path):
                 log = group.replica.redis.xrange(f"{stack.prefix}:log:{reader.job.id}")
                 assert [EVENT.validate_json(entry["event"]) for _, entry in log] == reader.events
             assert all(map(runs_a_job, clients))
+        assert answers_ping(group.url, worker)
         assert loaded_once(worker)
