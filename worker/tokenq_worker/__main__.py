@@ -1,7 +1,6 @@
 """`tokenq worker`."""
 
 import os
-import signal
 import sys
 from collections.abc import Iterator
 from typing import NoReturn
@@ -68,7 +67,7 @@ def _run(arguments: _Arguments, engine_flags: list[str]) -> int:
     logs.configure(arguments)
 
     # Imported late, so that --help and mistakes are answered at once.
-    from tokenq_worker.celery.app import create_app
+    from tokenq_worker.celery.app import run_worker
     from tokenq_worker.celery.plain import serve_celery_apps
     from tokenq_worker.celery.service_thread import ServiceThread
     from tokenq_worker.monitoring.probes import serve_probes
@@ -76,15 +75,7 @@ def _run(arguments: _Arguments, engine_flags: list[str]) -> int:
     from tokenq_worker.webhooks.sender import send_webhooks
 
     service = Service(arguments, arguments.model, engine_flags)
-    thread = ServiceThread(service, [serve_probes, send_webhooks, serve_celery_apps])
-    # Celery's own handlers would stop its event loop, and with it Flower's view, while jobs drain.
-    for signum in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(signum, lambda *_: thread.call_soon(service.ask_to_stop))
-    worker = create_app(thread).WorkController(
-        hostname=arguments.name, without_mingle=True, without_gossip=True
-    )
-    worker.start()
-    return thread.outcome.result() or int(worker.exitcode or 0) if thread.outcome.done() else 1
+    return run_worker(ServiceThread(service, [serve_probes, send_webhooks, serve_celery_apps]))
 
 
 def _refuse(message: str) -> NoReturn:

@@ -1,12 +1,13 @@
-"""The Celery app: its settings, and the bootstep that runs the service."""
+"""Runs the Celery worker, on the main thread, for as long as the service lives."""
 
 import os
+import signal
 import threading
 from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
-from celery import Celery, bootsteps
-from celery.exceptions import WorkerShutdown
+from celery import Celery
 from celery.worker import state
 from celery.worker.consumer import Consumer
 
@@ -30,7 +31,24 @@ class _Consumer(Consumer):  # type: ignore[misc]
         )
 
 
-def create_app(thread: ServiceThread) -> Celery:
+def run_worker(thread: ServiceThread) -> int:
+    """Returns the exit code."""
+    stop = partial(thread.call_soon, thread.service.ask_to_stop)
+    # Celery's own handlers would stop its event loop, and with it Flower's view, while jobs drain.
+    for signum in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(signum, lambda *_: stop())
+    worker = _create_app(thread).WorkController(
+        hostname=thread.service.settings.name, without_mingle=True, without_gossip=True
+    )
+    thread.outcome.add_done_callback(_stop_celery)
+    thread.start()
+    if not thread.outcome.done():
+        worker.start()
+        stop()  # after Celery's own `shutdown`, or its failure
+    return thread.outcome.result() or int(worker.exitcode or 0)
+
+
+def _create_app(thread: ServiceThread) -> Celery:
     service = thread.service
     app = Celery("tokenq")
     app.conf.update(
@@ -49,30 +67,8 @@ def create_app(thread: ServiceThread) -> Celery:
     # Or it would restore the unacknowledged messages of other Celery apps on this Redis.
     app.conf.broker_transport_options["ack_emulation"] = False
     app.set_default()
-    app.steps["worker"].add(_service_step(thread))
     install_commands(thread)
     return app
-
-
-def _service_step(thread: ServiceThread) -> type:
-    class RunService(bootsteps.StartStopStep):  # type: ignore[misc]
-        """Starts before the consumer, and stops before the pool."""
-
-        requires = ("celery.worker.components:Pool",)
-
-        def start(self, worker: Any) -> None:
-            thread.outcome.add_done_callback(_stop_celery)
-            thread.start()
-            if thread.outcome.done():
-                raise WorkerShutdown(thread.outcome.result())
-
-        def stop(self, worker: Any) -> None:
-            thread.call_soon(thread.service.ask_to_stop)
-            thread.outcome.result()
-
-        terminate = stop
-
-    return RunService
 
 
 def _stop_celery(outcome: Future[int]) -> None:

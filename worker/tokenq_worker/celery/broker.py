@@ -5,13 +5,10 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 from tokenq_store.redis.address import Address
-from tokenq_store.redis.keys import PRIORITY_STEPS
 
 
 def broker_config(address: Address) -> dict[str, Any]:
     options: dict[str, Any] = {
-        # All steps, so that the queue lengths which Flower adds up are complete.
-        "priority_steps": list(range(max(PRIORITY_STEPS.values()) + 1)),
         "socket_timeout": 5,
         "socket_connect_timeout": 3,
         "socket_keepalive": True,

@@ -53,7 +53,6 @@ class Sender:
 
     def __init__(self, settings: WorkerSettings, broker: Address, backend: Address) -> None:
         config = broker_config(broker)
-        del config["broker_transport_options"]["priority_steps"]  # the app reads Celery's own
         self._app = app = _App("tokenq-reports", fixups=[], set_as_current=True)
         app.conf.update(
             config,
