@@ -80,7 +80,7 @@ def events(
                     yield from _from_result(job_id, replay.told if replay else seq)
                     return
                 limit.saw_workers(page.model, page.workers)
-                behind, ahead = len(batch) == _PAGE, seq > 0 and not batch
+                behind, ahead = bool(page.more), seq > 0 and not batch
                 if page.doubt and not ahead:
                     mark = mark_of(page.doubt)
             elif batch := heard + _empty(subscription):
@@ -167,9 +167,9 @@ def results(ids: Iterable[str], timeout: float | None, settings: Settings) -> Fo
     window: list[str] = []
     while window := window + list(islice(ahead, max(width - len(window), 0))):
         asked = window[:width]
-        records = yield from jobs.fetch_many(asked, RESULT_FIELDS)
+        records = yield from jobs.fetch_some(asked, RESULT_FIELDS)
         width = min(2 * width, _PAGE)  # fetch more at once while the jobs turn out to have ended
-        for job_id, record in zip(asked, records, strict=True):
+        for job_id, record in zip(asked, records, strict=False):
             if record is None:
                 raise jobs.not_found(job_id)
             had_ended = record.state.ended

@@ -48,7 +48,7 @@ class RedisUnavailable(TokenqError):
 
 
 class RedisFull(TokenqError):
-    """Redis is at its `maxmemory`."""
+    """Redis's `maxmemory` leaves no room for the job beside those that it has accepted."""
 
 
 class JobNotFound(TokenqError):

@@ -12,7 +12,7 @@ Fields = dict[str, Any]
 """An event as decoded JSON. One with no `type` is a delta."""
 
 TEXTS = ("text", "reasoning")
-LISTS = ("token_ids", "logprobs")
+LISTS = ("token_ids", "logprobs", "prompt_token_ids", "prompt_logprobs")
 
 
 def fold(events: Iterable[Fields]) -> list[Fields]:
@@ -32,6 +32,28 @@ def fold(events: Iterable[Fields]) -> list[Fields]:
     if formatted and merged:
         merged[-1]["formatted"] = "".join(formatted)
     return merged
+
+
+def shrink(events: list[Fields]) -> list[Fields]:
+    """Fewer events that fold to the same, whatever comes before and after them."""
+    return [event for event in events if event.get("type") == "reset"] + fold(events)
+
+
+def halve(delta: Fields) -> list[Fields]:
+    """Two deltas that fold to this one, or itself if nothing in it can be cut."""
+    first, second = {"index": delta["index"], "text": "", "token_ids": []}, dict(delta)
+    for name in (*TEXTS, *LISTS, "formatted"):
+        if cut := len(delta.get(name) or ()) // 2:
+            first[name], second[name] = delta[name][:cut], delta[name][cut:]
+    if second == delta:
+        return [delta]
+    for name in ("cumulative_logprob", "num_input_tokens"):
+        if name in delta:
+            first[name] = delta[name]
+    if "num_output_tokens" in delta:
+        for half in (first, second):
+            half["num_output_tokens"] = len(half["token_ids"])
+    return [first, second]
 
 
 def _merge(deltas: list[Fields]) -> Fields:

@@ -74,7 +74,7 @@ class ChoiceOutput(Record):
     reasoning: str | None = None
     tool_calls: list[ToolCall] | None = None
     prompt_token_ids: list[int] | None = None
-    """With `echo`, or as an extra output: the prompt, once, at the start."""
+    """With `echo`, or as an extra output: the prompt, at the start."""
     prompt_logprobs: list[TokenLogprob] | None = None
 
     finish_reason: str | None = None

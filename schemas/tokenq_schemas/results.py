@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from tokenq_schemas.events import Failure, State
 from tokenq_schemas.output import ChoiceOutput, Record, Vector
@@ -39,6 +39,19 @@ class Timings(Record):
     total: float | None
 
 
+class Run(Record):
+    """The time that a job spent on one worker, without a break."""
+
+    number: int
+    """1, 2, 3, ..."""
+    worker: str
+    started_at: float
+    """Unix time."""
+    ended_at: float | None
+    moved: str | None
+    """Why it left: `preempted`, `shutdown`, `lease_expired`, `engine_died` or `rewound`."""
+
+
 class JobInfo(Record):
     job_id: str
     status: State
@@ -49,6 +62,8 @@ class JobInfo(Record):
     created_at: float
     """Unix time."""
     timings: Timings
+    runs: list[Run] = Field(default_factory=list)
+    """Its story, oldest first. Of a job that moves very often, the first 4 and the latest 12."""
     metadata: dict[str, Any] | None
     error: Failure | None
 

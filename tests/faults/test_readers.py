@@ -121,7 +121,8 @@ def follow_without_redis(workers, **settings):
     reader = following.events("job", 0, None, Settings(**settings))
     next(reader)
     reader.send(subscription)
-    assert reader.send([0, MODEL, workers, ['{"job_id":"job","seq":1,"type":"started"}']]).seq == 1
+    started = '{"job_id":"job","seq":1,"type":"started"}'
+    assert reader.send([0, MODEL, workers, [started], 0]).seq == 1
     return reader, subscription
 
 

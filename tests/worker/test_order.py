@@ -22,11 +22,11 @@ async def drain(stack):
     stack.client.register_model("m")
     settings = Settings(redis_url=stack.url, prefix=stack.prefix)
     store = AsyncStore(settings, lease=60, max_crashes=5, suspect_crashes=2)
-    claimer = Claimer(store, "m", "w")
+    claimer = Claimer("m", "w")
 
     async def drain():
         ids = []
-        while claims := await claimer.claim(Room(3, *[PLENTY] * 4)):
+        while claims := await store.run(claimer.claim(Room(3, *[PLENTY] * 4))):
             ids += [claim.job_id for claim in claims]
         return ids
 

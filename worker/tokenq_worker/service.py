@@ -15,6 +15,7 @@ from tokenq_schemas.requests import parse_request
 from tokenq_store.redis.connection import AsyncStore
 from tokenq_worker.engines.protocol import Engine, EngineLoader
 from tokenq_worker.formatters.registry import Formatters
+from tokenq_worker.jobs import folder
 from tokenq_worker.jobs.runner import Runner, Tally
 from tokenq_worker.logs import log
 from tokenq_worker.monitoring import durability, watchdog
@@ -67,6 +68,7 @@ class Service:
         await self._heartbeat.beat(retry_for=None)
         on_registered()
         upkeep = [self._heartbeat.run(), self.active.writer.run(), durability.watch(self.store)]
+        upkeep.append(folder.run(self.store, self.settings.tick))
         beside = [self.intake.run(), *(work(self) for work in background)]
         try:
             await _first(self._live(), *upkeep, *map(_without_end, beside))
@@ -104,7 +106,13 @@ class Service:
     async def _serve(self, engine: Engine) -> None:
         admission = Admission(engine.info, self.settings, self.intake.review)
         runner = Runner(
-            engine, admission, self._formatters, self.settings, self.tally, self._engine_failed
+            self.store,
+            engine,
+            admission,
+            self._formatters,
+            self.settings,
+            self.tally,
+            self._engine_failed,
         )
         self.phase = "ready"
         self.intake.open(runner)

@@ -12,7 +12,7 @@ from tokenq_store.redis.address import Address
 from tokenq_store.redis.records import RESULT_FIELDS, JobRecord
 
 PAGE = 256
-"""Jobs in one script call, which blocks Redis while it runs."""
+"""Rows that are looked at together."""
 
 _NOT_RUN = Failure(code="batch_cancelled", message="the batch was cancelled before this row ended")
 
@@ -66,16 +66,14 @@ class Jobs:
         self.remove_recorded()
 
     def remove_recorded(self) -> None:
-        for page in pages(self._ledger.manifest.unremoved):
-            self._client.run(jobs.delete(self._ids(page)))
+        self._client.run(jobs.delete(self._ids(self._ledger.manifest.unremoved)))
         self._ledger.manifest.unremoved = []  # saved with the next change
 
     def withdraw(self, which: Literal["waiting", "all"]) -> None:
         """Remove the jobs that have not ended, and record those that have."""
         self.remove_recorded()
         numbers = self._ledger.maybe_in_redis()
-        for page in pages(numbers):
-            self._client.run(jobs.withdraw(self._ids(page), which))
+        self._client.run(jobs.withdraw(self._ids(numbers), which))
         for page in pages(numbers):
             if outcomes := self.collect(page):
                 self.record(outcomes)

@@ -15,6 +15,7 @@ from tokenq_schemas import errors
 
 log = logging.getLogger("uvicorn.error")
 
+_RETRY_WHEN_FULL = 5
 _TYPES = {
     401: "authentication_error",
     403: "permission_error",
@@ -94,7 +95,12 @@ def translate(error: Exception) -> ApiError:
             if result.error.code == "invalid_request":
                 return invalid(result.error.message)
             return ApiError(500, result.error.code, result.error.message)
-        case errors.RedisUnavailable() | errors.RedisFull():
+        case errors.RedisFull():
+            log.error("%s", error)
+            problem = ApiError(503, "unavailable", "the job store is full: try again later")
+            problem.headers["retry-after"] = str(_RETRY_WHEN_FULL)
+            return problem
+        case errors.RedisUnavailable():
             # The cause names Redis's address, so it goes to the operator and not to the caller.
             log.error("%s", error)
             return ApiError(503, "unavailable", "the job store is unavailable: try again later")

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 from secrets import token_hex
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from tokenq_schemas.requests import Priority
-from tokenq_store.redis.connection import AsyncStore
-from tokenq_store.redis.scripts import Call
+from tokenq_store.redis.scripts import Call, Operation
 
 
 class Room(NamedTuple):
@@ -35,22 +34,21 @@ class Claim:
     prefix: str
     progress: str
     seq: int
-    earlier_events: str
+    start: Literal["new", "resumed", "torn"]
     age_us: int
     format: int
     model: str
 
 
 class Claimer:
-    def __init__(self, store: AsyncStore, model: str, worker: str) -> None:
-        self._store = store
+    def __init__(self, model: str, worker: str) -> None:
         self._identity = model, worker
         self._anchor = ""  # the latest prefix, whose siblings come next
 
-    async def claim(self, room: Room) -> list[Claim]:
+    def claim(self, room: Room) -> Operation[list[Claim]]:
         fence = token_hex(6)
-        call = Call("claim", *self._identity, fence, self._anchor, *room)
-        claims = [Claim(fence, *fields) for fields in await self._store.run(call, retry_for=0)]
+        reply = yield Call("claim", *self._identity, fence, self._anchor, *room)
+        claims = [Claim(fence, *fields) for fields in reply]
         for claim in claims:
             self._anchor = claim.prefix or self._anchor
         return claims

@@ -35,6 +35,10 @@ _MASTER_CHECK_SECONDS, _SENTINELS_AWAY_SECONDS = 1, 15
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
 
 
+class ScriptFailed(RedisUnavailable):
+    """A script stopped at an error, and would again."""
+
+
 def is_disk_error(error: Exception) -> bool:
     """Redis's answer to every write, and to PING, until it can save its data again."""
     return isinstance(error, exceptions.ResponseError) and str(error).startswith("MISCONF ")
@@ -87,9 +91,14 @@ class _BaseStore:
                 f"{where} refused this client ({reason}): check the user and password in"
                 " TOKENQ_REDIS_URL, and the user's ACL"
             ) from None
+        if "cluster" in reason.lower() and isinstance(error, exceptions.ResponseError):
+            raise RedisUnavailable(
+                f"{where} is in cluster mode, which tokenq cannot use: give it a single Redis, or"
+                " one behind Sentinel"
+            ) from None
         on_disk = is_disk_error(error)
         if not (on_disk or isinstance(error, _OUTAGES) or reason.startswith(_PASSING_ERRORS)):
-            raise RedisUnavailable(
+            raise (ScriptFailed if "user_script" in reason else RedisUnavailable)(
                 f"{where} refused a command ({reason}): tokenq needs Redis 7 or later, writable"
             ) from error
         waited = time.monotonic() - began
@@ -117,16 +126,14 @@ class Store(_BaseStore):
         self.redis = redis.Redis.from_pool(self._pool)
         self._turns = threading.Semaphore(settings.max_connections)
 
-    def run(self, operation: Operation[T] | Call, retry_for: float | None = None) -> T | Any:
+    def run(self, operation: Operation[T], retry_for: float | None = None) -> T:
         """In an outage each call is repeated for `retry_for` seconds, or `call_patience`."""
-        if isinstance(operation, Call):
-            return self.call(operation, retry_for)
         reply = None
         try:
             while True:
                 reply = self.call(operation.send(reply), retry_for)
         except StopIteration as end:
-            return end.value
+            return end.value  # type: ignore[no-any-return]
 
     def call(self, call: Call, retry_for: float | None = None) -> Any:
         began = time.monotonic()
@@ -168,15 +175,13 @@ class AsyncStore(_BaseStore):
         self.turns = asyncio.Semaphore(settings.max_connections)
         """Hold one while using `redis` directly, as its pool raises instead of waiting."""
 
-    async def run(self, operation: Operation[T] | Call, retry_for: float | None = None) -> T | Any:
-        if isinstance(operation, Call):
-            return await self.call(operation, retry_for)
+    async def run(self, operation: Operation[T], retry_for: float | None = None) -> T:
         reply = None
         try:
             while True:
                 reply = await self.call(operation.send(reply), retry_for)
         except StopIteration as end:
-            return end.value
+            return end.value  # type: ignore[no-any-return]
 
     async def call(self, call: Call, retry_for: float | None = None) -> Any:
         began = time.monotonic()

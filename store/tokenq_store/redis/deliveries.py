@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from itertools import chain
 from typing import Literal
 
-from tokenq_store.redis.records import JobRecord, read_records
+from tokenq_store.redis import outputs
+from tokenq_store.redis.keys import REMOVED
+from tokenq_store.redis.records import JobRecord
 from tokenq_store.redis.scripts import Call, Operation
 
 Verdict = Literal["done"] | float
@@ -29,4 +31,10 @@ def settle_and_lease(queue: str, news: Mapping[str, Verdict], most: int) -> Oper
 
 def fetch_record(entry: str, job_id: str, names: tuple[str, ...]) -> Operation[JobRecord | None]:
     """The job as it ended, also if it has been deleted or has expired since."""
-    return read_records([job_id], names, (yield Call("delivery", entry, job_id, *names)))[0]
+    if not (values := (yield Call("delivery", entry, job_id, *names))):
+        return None
+    record = JobRecord(job_id, 0, dict(zip(names, values, strict=True)))
+    for holder in (job_id, job_id + REMOVED):
+        if record.lacks_output:
+            record.fields["output"] = yield from outputs.read(holder, record.fields["ended"])
+    return None if record.lacks_output else record

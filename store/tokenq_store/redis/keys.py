@@ -7,6 +7,8 @@ from tokenq_schemas.requests import Priority
 TASK_NAME = "tokenq.run"
 
 EVENTS, DONE, QUEUE = "events", "done", "queue"
+REMOVED = " removed"
+"""After the id of a removed job whose output a delivery still needs."""
 
 PRIORITY_STEPS: dict[Priority, int] = {"interactive": 10, "normal": 11, "batch": 12}
 """The lists of a Celery queue that hold markers. Celery's own producers can reach 0 to 9 only."""

@@ -10,7 +10,9 @@ from tokenq_schemas.events import State
 from tokenq_schemas.folding import Fields, fold
 from tokenq_schemas.results import JobInfo, Result
 
-FORMAT = 1
+FORMAT = 2
+PLAIN_FORMAT = 1
+"""Of a record that uses nothing newer, so that older clients and workers can share it."""
 
 INFO_FIELDS = (
     "format",  # the version of this layout that a reader must know
@@ -26,11 +28,13 @@ INFO_FIELDS = (
     "first_token",
     "ended",
     "worker",  # the latest
+    "runs",  # those that were handed back, as JSON: number, worker, start, end and reason
+    "resumed",  # when the present run began, if it is not the first
 )
 RESULT_FIELDS = (
     *INFO_FIELDS,
     "progress",  # `Progress` as JSON
-    "output",  # once ended, a JSON list of events to fold
+    "output",  # once ended, a JSON list of events to fold; see output.lua
     "generated",  # its tokens, where `output` holds fewer
 )
 WHOLE_FIELDS = (
@@ -54,6 +58,13 @@ LIVE_FIELDS = (
     "fence",  # of the claim that may write
     "last_fence",  # of the claim under which someone else ended it
     "history",  # see doubt.lua
+    "reserved",  # see memory.lua
+    "widest",  # see log.lua
+    "torn_at",  # a length of its log at which it cannot go on
+    "parts",  # see output.lua
+    "parts_name",
+    "expires",  # when the record does, if its output was left in the log
+    "restored",  # see restore.lua
     "webhook",  # see follow_up.lua
     "celery",
 )
@@ -92,6 +103,11 @@ class JobRecord:
     def state(self) -> State:
         return State(self.fields["state"])
 
+    @property
+    def lacks_output(self) -> bool:
+        """Whether its output was asked for, and is too large to be in the record."""
+        return self.fields.get("output", "") is None and bool(self.fields["ended"])
+
     def info(self) -> JobInfo:
         return JobInfo.model_validate(self._info())
 
@@ -121,6 +137,24 @@ class JobRecord:
             {**self._info(), "choices": choices, "usage": usage, "formatted": formatted}
         )
 
+    def _runs(self) -> list[Fields]:
+        fields = self.fields
+        runs = from_json(fields["runs"]) if fields.get("runs") else []
+        began = fields.get("resumed") or (not runs and fields["started"])
+        if began and fields.get("worker") and fields["state"] != "queued":
+            number = runs[-1][0] + 1 if runs else 1
+            runs.append((number, fields["worker"], began, fields["ended"], None))
+        return [
+            {
+                "number": number,
+                "worker": worker,
+                "started_at": int(start) / 1e6,
+                "ended_at": end and int(end) / 1e6,
+                "moved": reason,
+            }
+            for number, worker, start, end, reason in runs
+        ]
+
     def _info(self) -> Fields:
         fields = self.fields
         check_format(int(fields["format"]))
@@ -136,6 +170,7 @@ class JobRecord:
             "priority": fields["priority"],
             "attempts": int(fields["crashes"] or 0) + bool(fields["started"]),
             "created_at": created / 1e6,
+            "runs": self._runs(),
             "timings": {
                 "queue": since_submit("started"),
                 "first_token": since_submit("first_token"),
@@ -144,10 +179,3 @@ class JobRecord:
             "metadata": from_json(fields["metadata"] or "null"),
             "error": from_json(fields["error"] or "null"),
         }
-
-
-def read_records(ids: list[str], names: tuple[str, ...], reply: Any) -> list[JobRecord | None]:
-    return [
-        JobRecord(job_id, job[0], dict(zip(names, job[1], strict=True))) if job else None
-        for job_id, job in zip(ids, reply, strict=True)
-    ]

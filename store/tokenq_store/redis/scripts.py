@@ -5,7 +5,7 @@ Redis refuses any script that may write while its disk is full. One with a line
 """
 
 import re
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cache
@@ -16,11 +16,19 @@ from typing import Any, TypeVar
 from tokenq_schemas.prefixes import HASH_CHARS
 from tokenq_store.redis import keys, records
 
+CALL_BYTES = 1024 * 1024
+"""About the most that one call moves, unless one request is larger: a few milliseconds' worth."""
+_MOST_IDS = 512
 _CONSTANTS = {
     "EVENTS": keys.EVENTS,
     "DONE": keys.DONE,
     "QUEUE": keys.QUEUE,
+    "REMOVED": keys.REMOVED,
     "FORMAT": str(records.FORMAT),
+    "PLAIN_FORMAT": str(records.PLAIN_FORMAT),
+    "INFO_FIELDS": " ".join(records.INFO_FIELDS),
+    "RESULT_FIELDS": " ".join(records.RESULT_FIELDS),
+    "CALL_BYTES": CALL_BYTES,
     "HASH_CHARS": HASH_CHARS,
 }
 """What both Python and Lua need. Each is a local of every script."""
@@ -58,7 +66,7 @@ def script(name: str) -> Script:
 
 
 def _script(flags: str, body: str, without_writes: Script | None = None) -> Script:
-    source = f"{flags}\n{body}"
+    source = f"{flags}{',' if '=' in flags else ' flags='}no-cluster\n{body}"
     return Script(source, sha1(source.encode(), usedforsecurity=False).hexdigest(), without_writes)
 
 
@@ -86,3 +94,16 @@ class Call:
 T = TypeVar("T")
 Operation = Generator[Call, Any, T]
 """What a verb returns: it yields script calls and is sent their replies. A store runs it."""
+
+
+def first_page(name: str, ids: Sequence[str], *before: str, start: int = 0) -> Call:
+    """For a script that takes ids last, and replies for as many as its budget allows."""
+    return Call(name, *before, *ids[start : start + _MOST_IDS])
+
+
+def paged(name: str, ids: Sequence[str], *before: str) -> Operation[list[Any]]:
+    """Calls such a script until it has replied for all."""
+    replies: list[Any] = []
+    while len(replies) < len(ids):
+        replies += yield first_page(name, ids, *before, start=len(replies))
+    return replies

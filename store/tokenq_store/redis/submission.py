@@ -1,6 +1,7 @@
 """Queues jobs."""
 
 from collections.abc import Iterable, Iterator
+from hashlib import sha1
 from secrets import token_hex
 from typing import Any, NamedTuple
 
@@ -8,7 +9,14 @@ from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
 from tokenq_schemas import limits
-from tokenq_schemas.errors import InvalidRequest, JobConflict, QueueFull, TokenqError, UnknownModel
+from tokenq_schemas.errors import (
+    InvalidRequest,
+    JobConflict,
+    QueueFull,
+    RedisFull,
+    TokenqError,
+    UnknownModel,
+)
 from tokenq_schemas.events import State
 from tokenq_schemas.parsing import check_items
 from tokenq_schemas.prefixes import BYTES_PER_TOKEN, prefix_hashes, prompt_bytes
@@ -21,8 +29,9 @@ from tokenq_schemas.requests import (
     parse_request,
 )
 from tokenq_schemas.settings import Settings
+from tokenq_schemas.sizes import result_bytes
 from tokenq_store.redis import jobs
-from tokenq_store.redis.scripts import Call, Operation
+from tokenq_store.redis.scripts import CALL_BYTES, Call, Operation
 
 
 class Row(NamedTuple):
@@ -35,13 +44,13 @@ class Row(NamedTuple):
     request: bytes
     tokens: int
     prefix: str
+    fingerprint: str
+    result_bytes: int
     options: bytes
 
 
 REQUEST_COLUMN = 4
-# One script call blocks Redis, so each takes no more than a few milliseconds' worth.
 _ROWS_PER_CALL = 500
-_BYTES_PER_CALL = 2 * 1024 * 1024
 _IDENTITY = {"job_id", "idempotency_key"}  # not part of what makes two requests the same
 
 
@@ -69,14 +78,17 @@ class RowMaker:
             if isinstance(request.prompt, str) or len(request.prompts) <= 1:
                 size = len(prompt)
         options = self._options(request) | stored
+        tokens = size // BYTES_PER_TOKEN + 1
         return Row(
             request.job_id or token_hex(16),
             model,
             request.priority,
             kind_of(request),
             body,
-            size // BYTES_PER_TOKEN + 1,
+            tokens,
             prefix,
+            sha1(body, usedforsecurity=False).hexdigest(),
+            result_bytes(request, tokens),
             to_json(options) if options else b"",
         )
 
@@ -126,11 +138,12 @@ def _in_calls(rows: list[Row]) -> Iterator[list[Any]]:
     arguments: list[Any] = []
     count = size = 0
     for row in rows:
-        arguments += row
-        count, size = count + 1, size + len(row.request)
-        if count == _ROWS_PER_CALL or size >= _BYTES_PER_CALL:
+        row_size = len(row.request) + len(row.options)
+        if count == _ROWS_PER_CALL or (count and size + row_size > CALL_BYTES):
             yield arguments
             arguments, count, size = [], 0, 0
+        arguments += row
+        count, size = count + 1, size + row_size
     if arguments:
         yield arguments
 
@@ -162,6 +175,12 @@ def refusal_error(refusal: list[Any]) -> TokenqError:
             return JobConflict(
                 f"job {job_id} already has this job_id or idempotency_key, for a different request"
                 " or model"
+            )
+        case ["full", limit, used, active, result]:
+            return RedisFull(
+                f"Redis's maxmemory of {limit / 1e6:,.1f} MB has no room for a result of up to"
+                f" {result / 1e6:,.3f} MB and its events, beside {used / 1e6:,.1f} MB in use and"
+                f" {active} unfinished jobs: retry later, lower max_tokens, or raise maxmemory"
             )
         case ["unknown_model", name, models, aliases]:
             return _unknown_model(name, sorted(models + aliases))

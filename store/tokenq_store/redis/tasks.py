@@ -6,9 +6,7 @@ from typing import Literal, NamedTuple
 
 from tokenq_schemas.events import Failure, State
 from tokenq_store.redis.keys import PRIORITY_STEPS, Keys, list_suffix
-from tokenq_store.redis.scripts import Call, Operation
-
-_REVOKES_PER_CALL = 100
+from tokenq_store.redis.scripts import Call, Operation, paged
 
 
 class Task(NamedTuple):
@@ -62,7 +60,5 @@ def read(task_id: str) -> Operation[Unreported | None]:
 
 def revoke(ids: Sequence[str]) -> Operation[list[State | None]]:
     """Cancels jobs, and tasks that are not jobs yet. Returns each job's state, if there is one."""
-    states: list[str] = []
-    for start in range(0, len(ids), _REVOKES_PER_CALL):
-        states += yield Call("revoke_tasks", *ids[start : start + _REVOKES_PER_CALL])
+    states = yield from paged("revoke_tasks", ids)
     return [State(state) if state else None for state in states]

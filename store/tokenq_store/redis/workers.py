@@ -7,6 +7,7 @@ from typing import Literal
 from tokenq_schemas.fleet import WorkerReport
 from tokenq_store.redis.scripts import Call, Operation
 
+_SWEEPS_AT_ONCE = 8  # more would hold up the next heartbeat
 Held = tuple[str, str]
 """A job's id, and the fence of a claim on it."""
 
@@ -24,7 +25,13 @@ def leave(model: str, worker: str) -> Operation[None]:
 
 def sweep(model: str) -> Operation[list[str]]:
     """Returns the jobs whose leases had run out."""
-    return list((yield Call("sweep", model)))
+    orphans: list[str] = []
+    for _ in range(_SWEEPS_AT_ONCE):
+        some, more = yield Call("sweep", model)
+        orphans += some
+        if not more:
+            break
+    return orphans
 
 
 def server_info() -> Operation[dict[str, str]]:

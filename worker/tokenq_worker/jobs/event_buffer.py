@@ -1,14 +1,19 @@
 """What one job has produced, on its way to Redis."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from tokenq_schemas import limits
-from tokenq_schemas.folding import Fields, fold
+from tokenq_schemas.folding import Fields, fold, halve
 from tokenq_store.redis.claims import Claim
 from tokenq_store.redis.records import Progress
-from tokenq_store.redis.writes import News, Note, Write, line_format
+from tokenq_store.redis.scripts import CALL_BYTES
+from tokenq_store.redis.writes import ENDING_COST, EVENT_COST, News, Note, Write, line_format
+
+_MOST_TO_FOLD = 8 * CALL_BYTES
+"""Of events. More would hold up other jobs, so the folder does it a page at a time."""
 
 
 class EventBuffer:
@@ -19,24 +24,41 @@ class EventBuffer:
 
     def __init__(self, claim: Claim, notify: Callable[["EventBuffer"], None]) -> None:
         self.key = claim.job_id, claim.fence
-        self.earlier: list[Fields] = from_json(claim.earlier_events or "[]")
+        self.earlier: list[Fields] = []
         self.progress = Progress.decode(claim.progress)
         self.streaming = True
+        self.ranked = False
+        """Its choices are picked together, so it cannot go on from only some of them."""
         self.ending: tuple[News, str | bytes] | None = None
         self.pending: list[Fields] = []
-        self.size = len(claim.earlier_events)
+        self.size = 0
         """Bytes in all the job's events."""
         self._notify = notify
-        self._first_seq = claim.seq + 1
+        self._seq = claim.seq
         self._events: list[bytes] = []
-        self._tokens = [sum(len(event.get("token_ids", ())) for event in self.earlier)]
+        self._tokens = [0]
         """The job's tokens before the first of those events, and after each."""
         self._collected = 0
+        self._last_events: dict[int, int] = {}
+        """For each choice, how many events there were after its latest."""
+        self._within_steps: set[int] = set()
+        """The counts of events at which a step that was split is not whole."""
         self._refused = False
         self._progress_changed = False
         self._vouching = False
         self._line = line_format(self.key)
         self._event = b'{"job_id":%b,"seq":%%d,"type":"%%b",%%b' % to_json(claim.job_id)
+
+    @property
+    def all_collected(self) -> bool:
+        return self._collected >= len(self._events)
+
+    def add_earlier(self, events: list[str]) -> None:
+        text = ",".join(events)
+        decoded = from_json(f"[{text}]")
+        self.earlier += decoded
+        self.size += len(text)
+        self._tokens[0] += sum(len(event.get("token_ids", ())) for event in decoded)
 
     def add(self, delta: Fields) -> None:
         self.pending.append(delta)
@@ -45,7 +67,7 @@ class EventBuffer:
 
     def reset(self, index: int) -> None:
         self.seal()
-        self._append(b"reset", {"index": index})
+        self._append(b"reset", {"index": index}, b'{"index":%d}' % index)
 
     def note_progress(self) -> None:
         self._progress_changed = True
@@ -59,8 +81,10 @@ class EventBuffer:
     def complete(self) -> None:
         self.seal()
         if self.ending is None:
-            events = from_json(b"[%b]" % b",".join(self._events))
-            self._end("completed", to_json(fold(self.earlier + events)))
+            output = b""
+            if self.size <= _MOST_TO_FOLD:
+                output = to_json(fold(self.earlier + from_json(b"[%b]" % b",".join(self._events))))
+            self._end("completed", output if len(output) <= CALL_BYTES else "")
 
     def fail(self, code: str, message: str) -> None:
         text = message[:2000].encode(errors="replace").decode()
@@ -72,39 +96,79 @@ class EventBuffer:
     def seal(self) -> None:
         """Turn the pending deltas into events, so that later ones do not merge with them."""
         pending, self.pending = self.pending, []
-        for delta in pending if len(pending) == 1 else fold(pending):
-            self._append(b"delta", delta)
+        try:
+            self._seal(pending)
+        except PydanticSerializationError:
+            self._refuse("engine_error", "the output is not valid Unicode")
 
     def collect(self, write: Write) -> None:
-        """Add what is new to the write."""
-        self.seal()
-        for position in range(self._collected, len(self._events)):
-            seq, tokens = self._first_seq + position, self._tokens[position + 1]
-            write.lines.append(self._line % (seq, tokens, self._events[position]))
-        self._collected = len(self._events)
-        last_seq = self._first_seq + self._collected - 1
+        """Add what is new to the write, as far as it has room."""
+        if self.pending:
+            self.seal()
+        events, position = self._events, self._collected
+        while position < len(events) and write.room > 0:
+            event, position = events[position], position + 1
+            write.lines.append(self._line % (self._seq + position, self._tokens[position], event))
+            write.room -= len(event) + EVENT_COST
+        self._collected = position
+        if self._within_steps:
+            self._note(write, "split")
         if not self.streaming:  # if it was ended meanwhile, its usage lacks all since a checkpoint
-            write.notes.append(Note(*self.key, last_seq, "", "generated", self._tokens[-1]))
-        if self._progress_changed or self._vouching or self.ending:
+            self._note(write, "generated", self._tokens[-1])
+        if position < len(events):
+            self._collect_partial_progress(write)
+        elif self._progress_changed or self._vouching or self.ending:
             progress = to_json(self.progress) if self._progress_changed else ""
-            write.notes.append(Note(*self.key, last_seq, progress, *(self.ending or ("", ""))))
+            self._note(write, *(self.ending or ("", "")), progress)
             self._progress_changed = self._vouching = False
 
     def rewind(self, log_length: int) -> None:
         """Send again all that follows the events which Redis still has."""
-        self._collected = max(log_length + 1 - self._first_seq, 0)
+        self._collected = max(log_length - self._seq, 0)
         self.note_progress()
 
-    def _append(self, kind: bytes, fields: Fields) -> None:
+    def _collect_partial_progress(self, write: Write) -> None:
+        """Should this worker die, the next must not take a choice that is cut short as finished."""
+        finishes = {
+            index: finish
+            for index, finish in self.progress.finishes.items()
+            if self._last_events.get(int(index), 0) <= self._collected
+        }
+        torn = self.ranked or self._collected in self._within_steps
+        progress = to_json(replace(self.progress, finishes=finishes))
+        self._note(write, "torn" if torn else "", "", progress)
+        self.note_progress()
+
+    def _note(
+        self, write: Write, news: News, detail: str | bytes | int = "", progress: str | bytes = ""
+    ) -> None:
+        write.notes.append(Note(*self.key, self._seq + self._collected, progress, news, detail))
+        write.room -= len(progress) + EVENT_COST
+        if self.ending and not isinstance(detail, int):
+            write.room -= len(detail) + ENDING_COST
+
+    def _seal(self, steps: list[Fields]) -> None:
+        """One event for each choice, or several where one would be too large for a write."""
+        deltas = steps if len(steps) == 1 else fold(steps)
+        bodies = [to_json(delta, inf_nan_mode="null") for delta in deltas]
+        if bodies and max(map(len, bodies)) > CALL_BYTES and not self._refused:
+            if len(steps) > 1:
+                self._seal(steps[: len(steps) // 2])
+                self._seal(steps[len(steps) // 2 :])
+                return
+            if len(halves := halve(steps[0])) > 1:
+                self._seal(halves[:1])
+                self._within_steps.add(len(self._events))
+                self._seal(halves[1:])
+                return
+        for delta, body in zip(deltas, bodies, strict=True):
+            self._append(b"delta", delta, body)
+
+    def _append(self, kind: bytes, fields: Fields, body: bytes) -> None:
         """What cannot be stored fails this job, and never the write that it shares with others."""
         if self._refused:
             return
-        try:
-            body = to_json(fields, inf_nan_mode="null")
-        except PydanticSerializationError:
-            self._refuse("engine_error", "the output is not valid Unicode")
-            return
-        event = self._event % (self._first_seq + len(self._events), kind, body[1:])
+        event = self._event % (self._seq + len(self._events) + 1, kind, body[1:])
         if self.size + len(event) > limits.MAX_OUTPUT_BYTES:
             self._refuse(
                 "invalid_request",
@@ -114,11 +178,13 @@ class EventBuffer:
             return
         self.size += len(event)
         self._events.append(event)
+        self._last_events[fields["index"]] = len(self._events)
         self._tokens.append(self._tokens[-1] + len(fields.get("token_ids", ())))
 
     def _refuse(self, code: str, message: str) -> None:
-        self._refused, self.ending = True, None  # with events missing, it cannot be handed back
-        self.fail(code, message)
+        if not self._refused:
+            self._refused, self.ending = True, None  # with events missing, it cannot be handed back
+            self.fail(code, message)
 
     def _end(self, how: News, detail: str | bytes) -> None:
         if self.ending is None:

@@ -1,5 +1,7 @@
 """Runs one claimed job: validate, generate, publish, settle."""
 
+import asyncio
+import math
 import time
 from collections.abc import Callable
 from contextlib import aclosing
@@ -8,9 +10,11 @@ from dataclasses import dataclass, field
 from pydantic import ValidationError
 
 from tokenq_schemas import limits
-from tokenq_schemas.errors import InvalidRequest, TokenqError, describe
+from tokenq_schemas.errors import InvalidRequest, RedisUnavailable, TokenqError, describe
 from tokenq_schemas.parsing import parse_json
 from tokenq_schemas.requests import Priority, Request, parse_request
+from tokenq_store.redis import jobs
+from tokenq_store.redis.connection import AsyncStore
 from tokenq_store.redis.records import check_format
 from tokenq_worker.engines.protocol import Diverged, Engine, EngineDead
 from tokenq_worker.formatters.formatting import FormatterError
@@ -33,22 +37,30 @@ class Tally:
 
 @dataclass(frozen=True, slots=True)
 class Runner:
+    store: AsyncStore
     engine: Engine
     admission: Admission
     formatters: Formatters
     settings: WorkerSettings
     tally: Tally
     on_engine_death: Callable[[], None]
+    _reading: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """One page of a log at a time, so that many large ones do not crowd out the writer."""
 
     async def run(self, job: Job) -> None:
         try:
             request = self._validate(job)
+            if job.claim.start != "new" and not await self._read_earlier(job):
+                job.buffer.hand_back("rewound")
+                return
             await self.admission.turn(job)
             await self._generate(job, request)
             job.buffer.complete()
         except EngineDead:
             job.buffer.hand_back("engine_died")
             self.on_engine_death()
+        except RedisUnavailable as error:
+            self._fail(job, "storage_error", "its events could not be read from Redis", error)
         except TokenqError as error:
             self._fail(job, "invalid_request", str(error), error)
         except FormatterError as error:
@@ -75,10 +87,23 @@ class Runner:
             raise InvalidRequest(f"webhook: the worker has no endpoint named {request.webhook}")
         return request.model_copy(update={"model": model})
 
+    async def _read_earlier(self, job: Job) -> bool:
+        """Loads what earlier attempts published. Returns whether Redis still has all of it."""
+        claim, buffer = job.claim, job.buffer
+        while (count := len(buffer.earlier)) < claim.seq:
+            async with self._reading:
+                reading = jobs.read_log(claim.job_id, count + 1, claim.seq - count)
+                if not ((page := await self.store.run(reading, math.inf)) and page.events):
+                    return False
+                buffer.add_earlier(page.events)
+        return True
+
     async def _generate(self, job: Job, request: Request) -> None:
         request, formatting = self.formatters.prepare(job.claim.job_id, request, self.engine.info)
         job.buffer.streaming = request.stream
         deltas = DeltaMaker(request, job.buffer, formatting)
+        if job.claim.start == "torn":
+            deltas.start_over()
         try:
             await self._publish(job, request, deltas)
         except Diverged:

@@ -1,4 +1,4 @@
-"""Writes what all jobs produced since the last write, in one script call.
+"""Writes what all jobs produced since the last write, in one script call of a bounded size.
 
 There is no timer: while a write is under way, or Redis is away, deltas merge in their buffers.
 """
@@ -6,15 +6,19 @@ There is no timer: while a write is under way, or Redis is away, deltas merge in
 import asyncio
 import math
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
 
 from tokenq_schemas.errors import TokenqError
 from tokenq_store.redis import writes
-from tokenq_store.redis.connection import AsyncStore
+from tokenq_store.redis.connection import AsyncStore, ScriptFailed
+from tokenq_store.redis.scripts import Operation
 from tokenq_store.redis.workers import Held
 from tokenq_worker.jobs.event_buffer import EventBuffer
 from tokenq_worker.logs import log
 
-_BYTES_PER_WRITE = 64 * 1024 * 1024  # Redis refuses an argument of 512 MiB
+T = TypeVar("T")
 
 
 class Writer:
@@ -35,8 +39,15 @@ class Writer:
             self._has_work.clear()
             write = writes.Write()
             buffers = self._collect(write)
-            over = {buffer.key for buffer in buffers if buffer.ending} if write.notes else set()
-            refused = await self._write(write)
+            over = (
+                {b.key for b in buffers if b.ending and b.all_collected} if write.notes else set()
+            )
+            try:
+                refused = await self._insist(partial(writes.write, write))
+            except ScriptFailed:
+                refused = {}
+                for buffer in buffers:
+                    refused |= await self._write_alone(buffer.key, write.only(buffer.key))
             for buffer in buffers if refused else ():
                 if (log_length := refused.pop(buffer.key, -1)) is None:
                     over.add(buffer.key)
@@ -49,21 +60,32 @@ class Writer:
 
     def _collect(self, write: writes.Write) -> list[EventBuffer]:
         ready, self._ready = list(self._ready), {}
-        size = 0
         for count, buffer in enumerate(ready):
-            if size > _BYTES_PER_WRITE:
-                for waiting in ready[count:]:
-                    self.notify(waiting)
+            if write.room <= 0:  # those that are left go before the one that used it up
+                self._ready = dict.fromkeys(ready[count:]) | self._ready
+                self._has_work.set()
                 return ready[:count]
             buffer.collect(write)
-            size += buffer.size  # its whole output goes with its ending
         return ready
 
-    async def _write(self, write: writes.Write) -> dict[Held, int | None]:
+    async def _write_alone(self, held: Held, write: writes.Write) -> dict[Held, int | None]:
+        """Finds out whether this job is why the shared write failed, and if so fails it."""
+        try:
+            return await self._insist(partial(writes.write, write))
+        except ScriptFailed as error:
+            log.error("job failed", job_id=held[0], code="storage_error", reason=str(error))
+        with suppress(ScriptFailed):  # then it is left to its lease
+            await self._insist(partial(writes.abandon, held, "Redis could not store its events"))
+        return {held: None}
+
+    async def _insist(self, operation: Callable[[], Operation[T]]) -> T:
+        """Outlasts whatever is wrong with Redis as a whole."""
         problem = ""
         while True:
             try:
-                return await self._store.run(writes.write(write), retry_for=math.inf)
+                return await self._store.run(operation(), retry_for=math.inf)
+            except ScriptFailed:
+                raise
             except TokenqError as error:
                 if problem != (problem := str(error)):
                     log.error("cannot write to Redis; trying again", reason=problem)

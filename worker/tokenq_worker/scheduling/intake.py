@@ -26,7 +26,7 @@ class Intake:
         self._active = active
         self._model = model
         self._settings = settings
-        self._claimer = Claimer(store, model, settings.name)
+        self._claimer = Claimer(model, settings.name)
         self._runner: Runner | None = None
         self._urgent_room, self._room_for_all = asyncio.Event(), asyncio.Event()
         self._waits: list[asyncio.Task[None]] = []
@@ -74,7 +74,7 @@ class Intake:
         async with self._claiming:
             runner = self._runner
             try:
-                claims = await self._claimer.claim(self._room())
+                claims = await self._store.run(self._claimer.claim(self._room()), retry_for=0)
             except TokenqError as error:
                 if self._problem != (problem := str(error)):
                     log.warning("cannot take jobs", reason=problem)

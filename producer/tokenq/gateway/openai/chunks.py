@@ -27,6 +27,7 @@ class Chunker:
         self._finished: set[int] = set()
         self._templates: dict[int, tuple[bytes, bytes]] = {}
         self._status: State | None = None
+        self._opens = bool(shape.opening(0))  # and has the prompt there; a long one takes several
         request = shape.request
         # What stopped a choice is only in the result, so such a choice is closed from there.
         self._reports_stop = bool(request.stop or request.stop_token_ids)
@@ -39,7 +40,8 @@ class Chunker:
         for event in events:
             if type(event) is Delta:
                 template = self._templates.get(event.index)
-                if not template or event.finish_reason or event.reasoning or event.tool_calls:
+                special = event.finish_reason or event.reasoning or event.tool_calls
+                if not template or special or event.prompt_logprobs:
                     pieces.append(self._in_full(event))
                 elif len(pieces) > 2 and pieces[-3] is template[0] and pieces[-1] is template[1]:
                     # The chunk before is this choice's too. One is cheaper to read than two.
@@ -83,7 +85,8 @@ class Chunker:
             self._finished.add(index)
         if self._only_text and index not in self._templates:
             self._templates[index] = self._template(index)
-        return opening + self._chunk(self._shape.piece(delta))
+        more = self._shape.about_prompt(delta) if self._opens and not opening else {}
+        return opening + self._chunk(self._shape.piece(delta), **more)
 
     def _opening(self, output: ChoiceOutput) -> bytes:
         if output.index in self._tokens:

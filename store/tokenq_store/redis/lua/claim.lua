@@ -1,9 +1,10 @@
-#!lua
--- Starts as many of a model's waiting jobs as the worker has room for, best first.
+#!lua flags=allow-oom
+-- Starts as many of a model's waiting jobs as the worker has room for, best first, and as far as
+-- the budget goes.
 -- A claim whose answer is lost is undone by its lease.
 -- Returns: for each job {id, priority, request, crashes, sequences, tokens to compute, prefix,
---   progress, seq, events of earlier attempts as JSON or '', microseconds since submit, format,
---   the model or adapter that it names}.
+--   progress, seq, how it starts, microseconds since submit, format, the model or adapter that it
+--   names}. It starts `new`, `resumed`, or `torn` if its log ends where no job can go on.
 -- Events: `started`, on a job's first claim; Celery's task-received and task-started.
 --include finish order
 local model, worker, fence, anchor = ARGV[2], ARGV[3], ARGV[4], ARGV[5]
@@ -13,18 +14,21 @@ local urgent_room = { slots = tonumber(ARGV[9]), tokens = tonumber(ARGV[10]) }
 
 local function start(job)
   local record = key('job', job.id)
-  doubt_unless_held(job.id)
-  redis.call('HSET', record, 'state', 'running', 'fence', fence, 'worker', worker)
+  doubt_unless_held(job)
+  redis.call('HSET', record, 'state', 'running', 'fence', fence, 'worker', worker,
+    job.started and 'resumed' or 'started', now)
   redis.call('ZADD', key('leases'), now + config.lease * SECOND, job.id)
   announce('received', job.id, worker, describe_task(job))
   announce('started', job.id, worker, {})
   if job.started then
-    if redis.call('EXISTS', key('log', job.id)) == 0 then -- evicted or deleted
+    local seq = redis.call('XLEN', key('log', job.id))
+    if seq == 0 then -- evicted or deleted
       doubt(job.id, now)
     end
-    return redis.call('XLEN', key('log', job.id)), logged_events(job.id)
+    return seq, tonumber(job.torn_at) == seq and 'torn' or 'resumed'
+  elseif job.runs then -- it starts again from nothing
+    redis.call('HSET', record, 'resumed', now)
   end
-  redis.call('HSET', record, 'started', now)
   if job.deadline then -- the queue timeout no longer applies
     redis.call('HSET', record, 'due', job.deadline)
     redis.call('ZADD', key('deadlines'), job.deadline, job.id)
@@ -32,7 +36,7 @@ local function start(job)
     redis.call('HDEL', record, 'due')
     redis.call('ZREM', key('deadlines'), job.id)
   end
-  return publish_next(job.id, '"type":"started"'), ''
+  return publish_next(job.id, '"type":"started"'), 'new'
 end
 
 -- The share of the prompt that the job before it does not put in the engine's cache.
@@ -46,22 +50,24 @@ local claims = {}
 local function claim_from(queue, limit)
   -- One worker's share at a time, so that a burst spreads over the idle ones.
   local share = math.ceil(redis.call('ZCARD', queue.waiting) / math.max(count_workers(model), 1))
-  local tries = math.min(share, 1000) -- jobs that turn out to have expired count too
-  while #claims < most_jobs and limit.slots > 0 and limit.tokens > 0 and tries > 0 do
+  local tries = share -- jobs that turn out to have expired count too
+  while #claims < most_jobs and limit.slots > 0 and limit.tokens > 0 and tries > 0 and has_budget() do
     tries = tries - 1
     local id = next_in(queue, anchor)
     if not id then
       return
     end
     local job = load(id, 'state', 'model', 'priority', 'created', 'started', 'prefix', 'size',
-      'sequences', 'crashes', 'request', 'progress', 'due', 'deadline', 'format')
+      'sequences', 'crashes', 'request', 'progress', 'due', 'deadline', 'format', 'history', 'runs',
+      'torn_at')
+    spend(FINISH_COST / 2 + #(job.request or '') + #(job.progress or ''))
     dequeue(queue, job)
-    if job.state == 'queued' and not (job.due and expire_if_due(id)) then
-      local seq, events = start(job)
+    if job.state == 'queued' and not expire_if_due(job) then
+      local seq, how = start(job)
       local crashes, sequences = tonumber(job.crashes) or 0, tonumber(job.sequences) or 1
       local tokens = tokens_to_compute(job)
       claims[#claims + 1] = { id, job.priority, job.request or '', crashes, sequences, tokens,
-        job.prefix or '', job.progress or '', seq, events, now - job.created, tonumber(job.format),
+        job.prefix or '', job.progress or '', seq, how, now - job.created, tonumber(job.format),
         job.model }
       for _, left in ipairs({ room, urgent_room }) do
         left.slots, left.tokens = left.slots - sequences, left.tokens - tokens
@@ -82,4 +88,5 @@ for _, priority in ipairs(PRIORITIES) do
     most_jobs = 0 -- no lower priority starts while this one waits
   end
 end
+drop_logs_if_full()
 return claims

@@ -1,15 +1,14 @@
 #!lua flags=allow-oom
 -- Cancels jobs that have not ended, and removes all that Redis holds of them.
 -- Arguments: job ids.
---include finish
-for i = 2, #ARGV do
-  local id = ARGV[i]
+-- Returns: '' for each that it came to.
+--include finish remove
+return for_each_argument(2, function(id)
   finish(id, 'cancelled')
   local job = load(id, 'key')
   if job.key then
     redis.call('DEL', key('idempotency', job.key))
   end
-  redis.call('UNLINK', key('job', id), key('log', id))
+  remove(id)
   redis.call('ZREM', key('failed'), id)
-end
-return 'deleted'
+end)

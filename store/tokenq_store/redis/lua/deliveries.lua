@@ -6,7 +6,7 @@
 -- Arguments: queue, most entries to lease, then for each entry that the worker has news of: the
 --   entry, and `done` or the seconds until it is due again.
 -- Returns: the entries that it leased.
---include follow_up
+--include follow_up remove
 local queue, room = delivery_queue(ARGV[2]), tonumber(ARGV[3])
 local MOST_SORTED = 256
 
@@ -18,6 +18,7 @@ for i = 4, #ARGV, 2 do
     redis.call('UNLINK', key('delivery', entry))
     if ARGV[2]:find('^celery:') then
       redis.call('UNLINK', key('task', entry))
+      remove(entry .. REMOVED)
     end
   end
 end

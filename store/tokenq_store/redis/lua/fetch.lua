@@ -1,20 +1,20 @@
 #!lua flags=allow-oom
 -- Fields of job records.
 -- Arguments: field names joined by spaces, then job ids.
--- Returns: for each job {} if there is none, else {its model's live workers, values}.
+-- Returns: for each that it came to, '' if there is none, else {its model's live workers, values}.
 --also without writes
 --include finish
-local names = {}
-for name in ARGV[2]:gmatch('%S+') do
-  names[#names + 1] = name
-end
+local names, workers = words(ARGV[2]), {}
 
-local jobs = {}
-for i = 3, #ARGV do
-  local id = ARGV[i]
-  expire_if_due(id)
-  local base = load(id, 'base').base
-  jobs[#jobs + 1] = base
-    and { count_workers(base), redis.call('HMGET', key('job', id), unpack(names)) } or {}
-end
-return jobs
+return for_each_argument(3, function(id)
+  local job = load(id, 'base', 'due')
+  if job.base then
+    expire_if_due(job)
+    local values = redis.call('HMGET', key('job', id), unpack(names))
+    for i = 1, #values do
+      spend(#(values[i] or '') + 32)
+    end
+    workers[job.base] = workers[job.base] or count_workers(job.base)
+    return { workers[job.base], values }
+  end
+end)

@@ -22,10 +22,11 @@ end
 local news = {}
 for first = 5, #ARGV, 2 do
   local id, fence = ARGV[first], ARGV[first + 1]
-  if redis.call('HGET', key('job', id), 'fence') == fence then
-    if is_from_earlier_history(id) then
+  local job = load(id, 'fence', 'history')
+  if job.fence == fence then
+    if is_earlier_history(job.history) then
       news[#news + 1] = { id, fence, 'unsure' }
-      doubt_unless_held(id)
+      doubt_unless_held(job)
     end
     redis.call('ZADD', key('leases'), expires, id)
   else

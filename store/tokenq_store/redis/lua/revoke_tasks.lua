@@ -1,13 +1,11 @@
 #!lua flags=allow-oom
 -- Celery's revoke. Calls off jobs, messages that are not jobs yet, and ones still to be sent.
 -- Arguments: task ids.
--- Returns: for each, its job's state afterwards, or '' if there is no job.
+-- Returns: for each that it came to, its job's state afterwards, or '' if there is no job.
 --include finish
 local REMEMBERED = 3 * 3600 -- seconds, as a Celery worker remembers a revoke
-local states = {}
 
-for i = 2, #ARGV do
-  local id = ARGV[i]
+return for_each_argument(2, function(id)
   local model = redis.call('HGET', key('task', id), 'model')
   finish(id, 'cancelled')
   local state = load(id, 'state').state
@@ -22,6 +20,5 @@ for i = 2, #ARGV do
   elseif not state then
     redis.call('SET', key('revoked', id), 1, 'EX', REMEMBERED)
   end
-  states[#states + 1] = state or ''
-end
-return states
+  return state
+end)

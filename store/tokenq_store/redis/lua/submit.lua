@@ -1,15 +1,17 @@
 #!lua
 -- Queues jobs in order, up to the first that is refused. Safe to repeat.
 -- Arguments: for each job: id, model or '', priority, kind, request, estimated tokens, prefix
---   hashes or '', and rarer options as JSON or ''.
+--   hashes or '', the request's SHA-1, estimated bytes of its result, and rarer options as JSON or ''.
 -- Returns: {accepted job ids, refusal}, where refusal is empty or {word, details...}.
 -- Events: Celery's task-sent, for the front of the queue.
---include queue announce doubt resolve
-local FIELDS = 8
+--include queue announce doubt resolve memory
+local FIELDS = 10
 local ANNOUNCED_DEPTH = 1000 -- a deeper backlog would only flush Flower's history
 local RECORD = key('job', '')
 
-local models, queues = {}, {}
+local RECORD_BYTES = 1536 -- beyond its request, options and prefix
+
+local models, queues, account = {}, {}, open_account()
 
 local function queue_for(model, priority)
   local name = priority .. ':' .. model.base
@@ -23,12 +25,14 @@ end
 
 -- The job that already has this id or idempotency key, and whether its request is the same. The
 -- model counts also where it came from the client's settings, and so is not in the request.
-local function find_earlier(id, options, request, model_name)
+local function find_earlier(id, options, request, fingerprint, model_name)
   id = options.key and redis.call('GET', key('idempotency', options.key)) or id
   if redis.call('EXISTS', RECORD .. id) == 1 then
-    local job = load(id, 'request', 'fingerprint', 'model')
+    local job = load(id, 'fingerprint', 'model')
     local same_model = job.model == model_name or model_name == '' -- the default is no more
-    return id, same_model and (job.request == request or job.fingerprint == redis.sha1hex(request))
+    local same = job.fingerprint == fingerprint
+      or (not job.fingerprint and load(id, 'request').request == request) -- from an older client
+    return id, same_model and same
   end
 end
 
@@ -61,11 +65,14 @@ end
 
 local NO_OPTIONS = {}
 
-local function submit(position, id, model_name, priority, kind, request, size, prefix, options)
+local function submit(position, id, model_name, priority, kind, request, size, prefix, fingerprint,
+    result_bytes, options)
+  local stored = RECORD_BYTES + #request + #options + 2 * #prefix
   options = options == '' and NO_OPTIONS or cjson.decode(options)
   models[model_name] = models[model_name] or resolve(model_name)
   local model = models[model_name]
-  local earlier, same = find_earlier(id, options, request, model and model.name or model_name)
+  local earlier, same =
+    find_earlier(id, options, request, fingerprint, model and model.name or model_name)
   if earlier then
     return same and earlier, { 'conflict', earlier }
   end
@@ -79,11 +86,18 @@ local function submit(position, id, model_name, priority, kind, request, size, p
     local oldest = redis.call('ZRANGE', queue.waiting, 0, 0, 'WITHSCORES')[2] or now
     return nil, { 'queue_full', model.base, priority, queue.depth, now - oldest % HANDED_BACK }
   end
+  refusal = account and reserve(account, stored, result_bytes)
+  if refusal then
+    return nil, refusal
+  end
 
   local created = string.format('%d', now + position) -- keeps the order within one call
-  redis.call('HSET', RECORD .. id, 'request', request, 'format', FORMAT, 'state', 'queued',
+  redis.call('HSET', RECORD .. id, 'request', request, 'format', PLAIN_FORMAT, 'state', 'queued',
     'model', model.name, 'base', model.base, 'priority', priority, 'created', created,
-    'size', size, 'prefix', prefix, 'history', history())
+    'size', size, 'prefix', prefix, 'history', history(), 'fingerprint', fingerprint)
+  if account then
+    redis.call('HSET', RECORD .. id, 'reserved', result_bytes)
+  end
   add_member(queue.arrivals, created, id)
   if prefix ~= '' then
     add_member(queue.prefix_entries, '0', prefix_entry(prefix, created, id))
@@ -115,5 +129,8 @@ for _, queue in pairs(queues) do
     redis.call('ZADD', queue.waiting, unpack(queue.arrivals))
     match_markers(queue)
   end
+end
+if account then
+  close_account(account)
 end
 return { accepted, refusal }

@@ -2,10 +2,10 @@
 -- Upkeep that every worker does at each heartbeat: hands back jobs whose lease ran out, ends those
 -- past their timeout, and replaces the lost markers of its model.
 -- Arguments: model.
--- Returns: the ids of the jobs that were handed back.
+-- Returns: {the ids of the jobs that were handed back, 1 if there is more to do}.
 --include hand_back
 local model, lease = ARGV[2], config.lease * SECOND
-local MOST_AT_ONCE = 1000
+local MOST_AT_ONCE = CALL_BYTES / FINISH_COST
 
 local function overdue(name)
   return redis.call('ZRANGEBYSCORE', key(name), '-inf', now, 'LIMIT', 0, MOST_AT_ONCE)
@@ -21,15 +21,21 @@ end
 redis.call('HSET', key('sweep'), 'at', now, 'grace_until', grace_until, 'history', history())
 redis.call('PEXPIRE', key('sweep'), math.ceil(config.lease * 1000))
 
-local orphans = now >= grace_until and overdue('leases') or {}
-for _, id in ipairs(orphans) do
-  hand_back(id, 'lease_expired')
+local orphans = {}
+for _, id in ipairs(now >= grace_until and overdue('leases') or {}) do
+  if has_budget() then
+    hand_back(id, 'lease_expired')
+    orphans[#orphans + 1] = id
+  end
 end
 for _, id in ipairs(overdue('deadlines')) do
-  expire(id)
+  if has_budget() then
+    expire(id)
+  end
 end
 for _, priority in ipairs(PRIORITIES) do
   match_markers(queue_of(model, priority))
 end
-redis.call('ZREMRANGEBYSCORE', key('failed'), '-inf', now)
-return orphans
+prune(key('failed'), now)
+drop_logs_if_full()
+return { orphans, has_budget() and 0 or 1 }

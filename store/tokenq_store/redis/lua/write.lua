@@ -1,9 +1,10 @@
 #!lua flags=allow-oom
--- Everything that a worker's jobs produced since its last write. Safe to repeat.
+-- What a worker's jobs produced since its last write, up to a budget. Safe to repeat.
 -- Arguments: lines of "id fence seq,tokens event", with the job's tokens up to that event; then for
 --   each job with more to say: id, fence, the seq of its last event, progress as JSON or '', and
---   news: '', or `generated` with its tokens so far, or `completed` with the output, or `failed`
---   with the failure, or `hand_back` with the reason.
+--   news: '', or `generated` with its tokens so far, or `completed` with the output or ''
+--   if that is large, or `failed` with the failure, or `hand_back` with the reason, or `split` if a
+--   step took several events, or `torn` if the write stops between events that belong together.
 -- Returns: {id, fence, word, length of the log} for each job whose write was refused. `fenced`: the
 --   job is no longer this claim's. `behind`: Redis lost events, which must be sent again.
 --include hand_back
@@ -22,13 +23,13 @@ local function writable(claim, id, fence, seq)
     length = redis.call('HGET', key('job', id), 'fence') == fence
       and redis.call('XLEN', key('log', id))
     if length and some_lease_ran_out then
-      doubt_unless_held(id)
+      doubt_unless_held(load(id, 'history'))
     end
   end
   if length == 0 then -- evicted or deleted, and with it events that this claim cannot send again
-    redis.call('HDEL', key('job', id), 'started', 'progress')
     doubt(id, now)
     hand_back(id, 'rewound')
+    redis.call('HDEL', key('job', id), 'started', 'progress', 'torn_at')
     length = false
   end
   if not length or length < seq then
@@ -60,11 +61,15 @@ for first = 3, #ARGV, NOTE_FIELDS do
       redis.call('HSETNX', key('job', id), 'first_token', now)
     end
     if news == 'completed' then
-      finish(id, 'completed', detail)
+      finish(id, 'completed', detail ~= '' and detail or nil)
     elseif news == 'failed' then
       finish(id, 'failed', nil, detail)
     elseif news == 'hand_back' then
       hand_back(id, detail)
+    elseif news == 'split' then
+      redis.call('HSET', key('job', id), 'format', FORMAT)
+    elseif news == 'torn' then
+      redis.call('HSET', key('job', id), 'torn_at', seq)
     end
   elseif news == 'generated' and load(id, 'last_fence').last_fence == fence then
     redis.call('HSET', key('job', id), 'generated', detail)

@@ -9,15 +9,57 @@ local function key(kind, name)
   return config.prefix .. ':' .. kind .. (name and ':' .. name or '')
 end
 
+local function words(text)
+  local list = {}
+  for word in text:gmatch('%S+') do
+    list[#list + 1] = word
+  end
+  return list
+end
+
 local function is_active(state)
   return state == 'queued' or state == 'running'
+end
+
+-- A script blocks Redis, so one that loops stops when its budget is spent, and is called again.
+-- Work is counted as the bytes that Lua could move in the same time.
+local budget = CALL_BYTES
+
+local function spend(bytes)
+  budget = budget - bytes
+end
+
+local function has_budget()
+  return budget > 0
+end
+
+-- A list of what `handle` returns for the arguments from `first` on, as far as the budget goes.
+local function for_each_argument(first, handle)
+  local replies = {}
+  while ARGV[first + #replies] and has_budget() do
+    replies[#replies + 1] = handle(ARGV[first + #replies]) or ''
+    spend(512)
+  end
+  return replies
+end
+
+-- Removes the members of a sorted set up to a score, or the first thousands of them.
+local function prune(name, score)
+  local count = math.min(redis.call('ZCOUNT', name, '-inf', score), 5000)
+  if count > 0 then
+    redis.call('ZREMRANGEBYRANK', name, 0, count - 1)
+  end
 end
 
 -- The named fields of a job's record, as a table with its id. Missing ones are false.
 local function load(id, ...)
   local names, job = { ... }, { id = id }
-  for i, value in ipairs(redis.call('HMGET', key('job', id), ...)) do
-    job[names[i]] = value
+  local values = redis.pcall('HMGET', key('job', id), ...)
+  if values.err and not values.err:find('WRONGTYPE') then -- what is no record is no job
+    error(values)
+  end
+  for i = 1, #values do
+    job[names[i]] = values[i]
   end
   return job
 end

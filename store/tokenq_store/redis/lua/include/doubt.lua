@@ -16,15 +16,14 @@ local function history()
   return this_history
 end
 
-local function is_from_earlier_history(id)
-  local whole_in = load(id, 'history').history or ''
-  return whole_in ~= '' and history() ~= '' and whole_in ~= history()
+local function is_earlier_history(whole_in)
+  return whole_in and whole_in ~= '' and history() ~= '' and whole_in ~= history()
 end
 
 -- Without a lease that has held, another claim may have come between, and been lost.
-local function nobody_can_vouch(id)
-  local lease_ends = tonumber(redis.call('ZSCORE', key('leases'), id)) or 0
-  return lease_ends <= now and is_from_earlier_history(id)
+local function nobody_can_vouch(job)
+  return is_earlier_history(job.history)
+    and (tonumber(redis.call('ZSCORE', key('leases'), job.id)) or 0) <= now
 end
 
 local function vouch(id)
@@ -42,8 +41,8 @@ local function doubt(id, name)
 end
 
 -- Call it before the job's log grows or its lease is renewed.
-local function doubt_unless_held(id)
-  if nobody_can_vouch(id) then
-    doubt(id, history())
+local function doubt_unless_held(job) -- loaded with its `history`
+  if nobody_can_vouch(job) then
+    doubt(job.id, history())
   end
 end

@@ -1,76 +1,96 @@
---include queue announce publish follow_up doubt
+--include queue announce log output follow_up doubt
+local FINISH_COST = 4096
+local SHORT_LOG = 2048 -- events
+local WORTH_FOLDING = 16
 
-local function logged_events(id)
-  local events = {}
-  for i, entry in ipairs(redis.call('XRANGE', key('log', id), '-', '+')) do
-    events[i] = entry[2][2]
+-- What a job that ends without an output has published, if that is little enough to copy here.
+local function output_from_log(job)
+  local length = redis.call('XLEN', key('log', job.id))
+  local events, more = {}, length > 0
+  local tiny = length < WORTH_FOLDING and not job.widest
+  if more and (tiny or length < SHORT_LOG and has_budget()) then
+    events, more = read_log(job, 1, SHORT_LOG)
   end
-  return '[' .. table.concat(events, ',') .. ']'
+  if more or length >= WORTH_FOLDING then
+    redis.call('ZADD', key('unfolded'), now, job.id)
+  end
+  return not more and '[' .. table.concat(events, ',') .. ']'
 end
 
-local function logged_tokens(id)
-  local last = redis.call('XREVRANGE', key('log', id), '+', '-', 'COUNT', 1)[1]
-  return last and last[2][4] or 0
-end
-
-local function retain(job, state)
+local function retain(job, state, has_output)
   local record = key('job', job.id)
-  local result_ttl = job.result_ttl or config.result_ttl
-  local log_ttl = job.log_ttl or config.log_ttl
-  local gone = '+inf'
+  local result_ttl, gone = job.result_ttl or config.result_ttl, '+inf'
   if result_ttl ~= 'never' then
-    gone, log_ttl = now + result_ttl * SECOND, math.min(log_ttl, result_ttl)
-    redis.call('PEXPIRE', record, math.ceil(result_ttl * 1000))
+    local ms = math.ceil(result_ttl * 1000)
+    gone = now + result_ttl * SECOND
+    redis.call('PEXPIRE', record, ms)
     if job.key then
-      redis.call('PEXPIRE', key('idempotency', job.key), math.ceil(result_ttl * 1000))
+      redis.call('PEXPIRE', key('idempotency', job.key), ms)
+    end
+    if not has_output then
+      redis.call('PEXPIRE', key('log', job.id), ms)
+      redis.call('HSET', record, 'expires', math.ceil(gone))
     end
   end
-  redis.call('PEXPIRE', key('log', job.id), math.ceil(log_ttl * 1000))
+  local log_ms = has_output and expire_log(job)
+  if job.reserved then
+    release(job.reserved)
+    if log_ms then
+      offer_log(job.id, log_ms)
+    end
+  end
   if state == 'failed' then
     redis.call('ZADD', key('failed'), gone, job.id)
-  else -- only a failed job can be retried; a hash is enough to recognise a repeated submit
-    redis.call('HSET', record, 'fingerprint', redis.sha1hex(job.request or ''))
-    redis.call('HDEL', record, 'request')
+    return
+  elseif not job.fingerprint then -- an older client submitted it
+    local request = redis.call('HGET', record, 'request') or ''
+    redis.call('HSET', record, 'fingerprint', redis.sha1hex(request))
+    spend(2 * #request)
   end
+  redis.call('HDEL', record, 'request') -- only a failed job can be retried
 end
 
 -- The one way in which a job ends. `output` is a JSON list of deltas; without it the output is
 -- whatever the log holds. `failure` is JSON. Does nothing to a job that has already ended.
 local function finish(id, state, output, failure)
-  local job = load(id, 'state', 'base', 'model', 'priority', 'created', 'started', 'prefix',
-    'worker', 'crashes', 'request', 'key', 'result_ttl', 'log_ttl', 'fence', unpack(FOLLOW_UP_FIELDS))
+  local record = key('job', id)
+  local job = load(id, 'state', 'base', 'model', 'priority', 'created', 'started', 'prefix', 'size',
+    'worker', 'crashes', 'fingerprint', 'key', 'result_ttl', 'log_ttl', 'fence', 'history',
+    'widest', 'reserved', unpack(FOLLOW_UP_FIELDS))
+  spend(FINISH_COST + (job.size or 0) / 2) -- freeing a request takes time too
   redis.call('ZREM', key('leases'), id)
   redis.call('ZREM', key('deadlines'), id)
   if not is_active(job.state) then
     return
-  end
-  if job.state == 'queued' then
+  elseif job.state == 'queued' then
     local queue = queue_of(job.base, job.priority)
     dequeue(queue, job)
     match_markers(queue)
   end
 
-  doubt_unless_held(id) -- its lease is gone by now, so only a worker's own ending is vouched for
+  doubt_unless_held(job) -- its lease is gone by now, so only a worker's own ending is vouched for
   if job.fence and not output then -- its worker may yet report tokens that it had not published
-    redis.call('HSET', key('job', id), 'last_fence', job.fence)
+    redis.call('HSET', record, 'last_fence', job.fence)
   end
   if state == 'cancelled' then
-    redis.call('HSET', key('job', id), 'generated', logged_tokens(id))
+    redis.call('HSET', record, 'generated', logged_tokens(id))
   end
-  output = state == 'cancelled' and '[]' or output or logged_events(id)
+  output = state == 'cancelled' and '[]' or output or output_from_log(job)
   local seq, done = publish_next(id,
     '"type":"done","status":"' .. state .. '"' .. (failure and ',"error":' .. failure or ''))
   redis.call('PUBLISH', key(DONE, id), done)
-  redis.call('HSET', key('job', id), 'state', state, 'ended', now, 'seq', seq, 'output', output)
+  job.ended = now
+  redis.call('HSET', record, 'state', state, 'ended', now, 'seq', seq,
+    output and 'output' or 'format', output or FORMAT)
   if failure then
-    redis.call('HSET', key('job', id), 'error', failure)
+    redis.call('HSET', record, 'error', failure)
   end
-  redis.call('HDEL', key('job', id), 'fence', 'prefix', 'size', 'sequences', 'due', 'deadline',
-    'history')
-  retain(job, state)
+  redis.call('HDEL', record, 'fence', 'prefix', 'size', 'sequences', 'due', 'deadline', 'history',
+    'reserved', 'torn_at')
+  retain(job, state, output)
 
   follow_up(job) -- in the same atomic write, so that no crash can lose it
-  redis.call('HINCRBY', key('counts', job.base), state, 1)
+  redis.call('HINCRBY', key('counts', job.base), state, '1')
   announce_end(job, state, failure)
 end
 
@@ -79,16 +99,14 @@ local function failure_of(code, message)
 end
 
 local function expire(id)
-  local started = redis.call('HEXISTS', key('job', id), 'started') == 1
-  finish(id, 'expired', nil, failure_of('timeout',
-    started and 'its timeout ran out before it finished' or 'its timeout ran out in the queue'))
+  finish(id, 'expired', nil, failure_of('timeout', load(id, 'started').started
+    and 'its timeout ran out before it finished' or 'its timeout ran out in the queue'))
 end
 
 -- For readers and claims, so that a timeout holds whether or not a worker is sweeping.
-local function expire_if_due(id)
-  local due = redis.call('HGET', key('job', id), 'due')
-  if due and tonumber(due) <= now and not config.disk_full then
-    expire(id)
+local function expire_if_due(job) -- loaded with its `due`
+  if job.due and tonumber(job.due) <= now and not config.disk_full then
+    expire(job.id)
     return true
   end
 end

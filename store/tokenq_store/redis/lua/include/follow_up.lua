@@ -7,12 +7,11 @@ local function delivery_queue(name)
   return key('outbox', name)
 end
 
-local function copy_record(id, name, ...)
-  local copy = key('delivery', name)
+local function copy_record(id, copy, fields)
   redis.call('UNLINK', copy)
-  for field, value in pairs(load(id, 'format', 'state', 'base', 'model', 'priority', 'crashes',
-    'metadata', 'error', 'created', 'started', 'first_token', 'ended', ...)) do
+  for field, value in pairs(load(id, unpack(words(fields)))) do
     if value then
+      spend(#value + 128)
       redis.call('HSET', copy, field, value)
     end
   end
@@ -24,17 +23,17 @@ local function queue_webhook(id)
   if job.webhook and job.ended then
     local queue = delivery_queue('webhook:' .. job.webhook .. '@' .. job.base)
     local entry = table.concat({ id, job.state, job.ended }, ' ')
-    redis.call('ZREMRANGEBYSCORE', queue, '-inf', now - ABANDONED)
+    prune(queue, now - ABANDONED)
     redis.call('ZADD', queue, 'NX', now, entry)
     redis.call('PEXPIRE', queue, ABANDONED / 1000)
-    copy_record(id, entry)
+    copy_record(id, key('delivery', entry), INFO_FIELDS)
   end
 end
 
 local function queue_celery_report(id)
   if redis.call('EXISTS', key('task', id)) == 1 then
     redis.call('ZADD', delivery_queue('celery'), 'NX', now, id)
-    copy_record(id, id, 'progress', 'output', 'generated')
+    copy_record(id, key('delivery', id), RESULT_FIELDS)
   end
 end
 
@@ -47,5 +46,21 @@ local function follow_up(job)
   end
   if job.celery then
     queue_celery_report(job.id)
+  end
+end
+
+-- For a job that is about to be removed. An output that was too large to copy goes to an id that no
+-- job can have. Returns whether it did.
+local function keep_for_follow_up(job)
+  local copy, kept = key('delivery', job.id), job.id .. REMOVED
+  if job.celery and redis.call('HGET', copy, 'ended') == job.ended
+    and redis.call('HEXISTS', copy, 'output') == 0 then
+    copy_record(job.id, key('job', kept), 'ended seq widest parts parts_name')
+    if not job.parts then
+      redis.pcall('RENAME', key('log', job.id), key('log', kept))
+    end
+    local output = job.parts and key('output', job.parts_name) or key('log', kept)
+    redis.call('PEXPIRE', output, ABANDONED / 1000)
+    return true
   end
 end
