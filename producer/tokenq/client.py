@@ -11,8 +11,6 @@ from tokenq import following
 from tokenq.base import BaseClient, BaseJob, check_id, request_of, takes_fields_of
 from tokenq.following import Following, Listen, Wait
 from tokenq.streamers import Feeder, Streamer
-from tokenq.subscriber import Subscriber, background_loop
-from tokenq.subscription import Subscription
 from tokenq_schemas.errors import TokenqError
 from tokenq_schemas.events import Event, State
 from tokenq_schemas.fleet import ModelStatus
@@ -22,6 +20,8 @@ from tokenq_store.redis import jobs, models, submission
 from tokenq_store.redis.connection import Store
 from tokenq_store.redis.records import INFO_FIELDS
 from tokenq_store.redis.scripts import Call, Operation
+from tokenq_store.redis.subscriber import Subscriber, background_loop
+from tokenq_store.redis.subscription import Subscription
 
 T = TypeVar("T")
 

@@ -11,7 +11,6 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from tokenq.replay import Replay, numbered
-from tokenq.subscription import Subscription
 from tokenq.waiting import WaitLimit
 from tokenq_schemas import errors
 from tokenq_schemas.cursors import mark_of, marked, read_cursor
@@ -23,6 +22,7 @@ from tokenq_store.redis import jobs
 from tokenq_store.redis.keys import Keys
 from tokenq_store.redis.records import RESULT_FIELDS, JobRecord
 from tokenq_store.redis.scripts import Call, Operation
+from tokenq_store.redis.subscription import Subscription
 
 _PAGE = 256
 

@@ -12,10 +12,10 @@ from harness.stack import MODEL
 from tests.support.outages import both_clients, runs_a_job
 from tests.support.streams import check_stream
 from tokenq import following
-from tokenq.subscription import Subscription
 from tokenq_schemas.errors import RedisUnavailable
 from tokenq_schemas.settings import Settings
 from tokenq_store.redis.scripts import Call
+from tokenq_store.redis.subscription import Subscription
 from tokenq_worker.engines.fake import expected_text
 
 pytestmark = pytest.mark.slow

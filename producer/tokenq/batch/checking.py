@@ -6,7 +6,7 @@ from contextlib import closing
 from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, cast
+from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import to_json
@@ -19,7 +19,7 @@ from tokenq.batch.rendering import Layout, layout_for
 from tokenq.batch.rows import Row
 from tokenq.batch.status import BatchStatus
 from tokenq.client import Client
-from tokenq_schemas.errors import InvalidRequest, describe
+from tokenq_schemas.errors import InvalidRequest, UnknownModel, describe
 from tokenq_schemas.requests import (
     EmbeddingRequest,
     GenerationRequest,
@@ -29,7 +29,7 @@ from tokenq_schemas.requests import (
     parse_request,
 )
 from tokenq_schemas.settings import Settings
-from tokenq_store.redis.submission import REQUEST_COLUMN, RowMaker, refusal_error
+from tokenq_store.redis.submission import RowMaker, resolve_model
 
 MOST_PROBLEMS = 100
 _MOST_MODELS = 10_000
@@ -135,7 +135,7 @@ class _Check:
             if getattr(request, name):
                 raise InvalidRequest(f"{name}: not for a row of a batch, which has a custom_id")
         self.layout.check_fits(request)
-        row.request = cast("bytes", self._make_row(request)[REQUEST_COLUMN])
+        row.request = self._make_row(request).request
         if len(self.models) < _MOST_MODELS:
             self.models.setdefault((request.model, kind_of(request)), row.line)
         return request
@@ -158,16 +158,11 @@ def _check_models(
     needed: dict[tuple[str | None, Kind], int], default: str | None, client: Client, source: Path
 ) -> str | None:
     """The model for rows that name none. It is fixed now, so that it cannot change midway."""
-    models = client.models()
-    kinds = {name: model.kind for model in models for name in (model.name, *model.aliases)}
-    default = default or client.settings.model or (models[0].name if len(models) == 1 else "")
+    default, resolved = default or client.settings.model, None
     for (named, kind), line in needed.items():
-        name = named or default
-        if name not in kinds:
-            error = refusal_error(["unknown_model", name, list(kinds), []])
-        elif kinds[name] not in (None, kind):
-            error = refusal_error(["wrong_kind", name, kinds[name]])
-        else:
-            continue
-        raise type(error)(f"{source}: line {line}: {error}")
-    return default if any(named is None for named, _ in needed) else None
+        try:
+            model = client.run(resolve_model(named or default, kind))
+        except (InvalidRequest, UnknownModel) as error:
+            raise type(error)(f"{source}: line {line}: {error}") from None
+        resolved = resolved if named else model
+    return resolved

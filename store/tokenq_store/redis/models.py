@@ -12,10 +12,7 @@ IfTaken = Literal["refuse", "skip", "move"]
 
 
 def overview() -> Operation[list[ModelStatus]]:
-    return read_overview((yield Call("overview")))
-
-
-def read_overview(reply: Any) -> list[ModelStatus]:
+    reply = yield Call("overview")
     aliases, models = _pairs(reply[0]), sorted(reply[1])
     return [
         ModelStatus(

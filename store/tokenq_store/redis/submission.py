@@ -49,7 +49,6 @@ class Row(NamedTuple):
     options: bytes
 
 
-REQUEST_COLUMN = 4
 _ROWS_PER_CALL = 500
 _IDENTITY = {"job_id", "idempotency_key"}  # not part of what makes two requests the same
 
@@ -112,7 +111,7 @@ class RowMaker:
 def submit(row: Row) -> Operation[str]:
     accepted, refusal = yield Call("submit", *row)
     if refusal:
-        raise refusal_error(refusal)
+        raise _refusal_error(refusal)
     return str(accepted[0])
 
 
@@ -131,7 +130,7 @@ def submit_many(
         ids, refusal = yield Call("submit", *some)
         accepted += ids
         if refusal:
-            raise refusal_error(refusal)
+            raise _refusal_error(refusal)
 
 
 def _in_calls(rows: list[Row]) -> Iterator[list[Any]]:
@@ -165,11 +164,11 @@ def resolve_model(name: str | None, kind: Kind) -> Operation[str]:
     """The model that a job with this name, or none, would get. Raises as its submit would."""
     model, refusal = yield Call("resolve", name or "", kind)
     if refusal:
-        raise refusal_error(refusal)
+        raise _refusal_error(refusal)
     return str(model)
 
 
-def refusal_error(refusal: list[Any]) -> TokenqError:
+def _refusal_error(refusal: list[Any]) -> TokenqError:
     match refusal:
         case ["conflict", job_id]:
             return JobConflict(

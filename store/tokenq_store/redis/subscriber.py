@@ -14,11 +14,11 @@ from typing import Any
 from redis import RedisError
 from redis.asyncio.connection import AbstractConnection
 
-from tokenq.subscription import Subscription
 from tokenq_schemas.errors import TokenqError
 from tokenq_store.redis.address import Address
 from tokenq_store.redis.cancelling import cancellable
 from tokenq_store.redis.connection import is_disk_error
+from tokenq_store.redis.subscription import Subscription
 
 _TICK = 5.0
 """Seconds between checks of the connection, and between pokes of readers that hear nothing."""
