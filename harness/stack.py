@@ -13,10 +13,10 @@ MODEL = "scripted"
 
 
 class Worker(Process):
-    def __init__(self, stack, model, flags, settings):
+    def __init__(self, stack, model, flags, settings, environment):
         self.name, self.model, self._stack = f"worker-{token_hex(3)}@test", model, stack
         argv = [sys.executable, "-m", "tokenq_worker", "--model", model, *flags]
-        env = stack.env(name=self.name, **settings)
+        env = stack.env(name=self.name, **settings) | (environment or {})
         super().__init__(argv, stack.folder / f"{self.name}.log", env)
 
     def report(self):
@@ -59,8 +59,8 @@ class Stack:
         """A real Celery worker with the fake engine. `flags` go to the engine."""
         return self.real_worker(model, *flags, wait=wait, **{"engine": FAKE} | settings)
 
-    def real_worker(self, model, *flags, wait=True, **settings):
-        worker = self.own(Worker(self, model, flags, settings))
+    def real_worker(self, model, *flags, wait=True, environment=None, **settings):
+        worker = self.own(Worker(self, model, flags, settings, environment))
         return worker.wait_for_phase("ready", timeout=400) if wait else worker
 
     def own(self, process):

@@ -68,3 +68,16 @@ def test_a_lost_engine_hands_its_jobs_back_and_ends_the_worker(stack, signum):
     assert [job.status() for job in jobs] == ["queued"] * 3
     wait_until_gone(children)
     assert "MARKER" not in worker.log
+
+
+def test_one_hung_rank_of_several_is_noticed(stack):
+    flags = [*models.TINY_FLAGS, "--data-parallel-size", "2", f"--kv-cache-memory-bytes={2**28}"]
+    worker = stack.real_worker(models.CHAT_MODEL, *flags, hang_timeout=3)
+    jobs = stack.client.submit_many([{"prompt": "Go", "ignore_eos": True, "max_tokens": 8000}] * 8)
+    for job in jobs:
+        take_tokens(job.stream(timeout=60), 3)
+    frozen, _ = [child for child in descendants(worker) if "EngineCor" in child.name()]
+    frozen.send_signal(signal.SIGSTOP)
+    assert worker.wait(60) == 1
+    assert "the engine is hung" in worker.log
+    assert [job.status() for job in jobs] == ["queued"] * 8  # the other rank was still at work

@@ -93,9 +93,16 @@ def _harmony():
 
 @cache
 def _tekken(version):
-    """The Tekken file that mistral-common ships, cut to its commonest words, as this version."""
-    from mistral_common.tokens.tokenizers.tekken import Tekkenizer
     from vllm.tokenizers.mistral import MistralTokenizer
+
+    with tempfile.TemporaryDirectory() as folder:
+        write_tekken(version, folder)
+        return MistralTokenizer.from_pretrained(folder)
+
+
+def write_tekken(version, folder):
+    """The Tekken file that mistral-common ships, cut to its commonest words. Returns its size."""
+    from mistral_common.tokens.tokenizers.tekken import Tekkenizer
 
     data = json.loads((files("mistral_common") / "data/tekken_240718.json").read_bytes())
     data["vocab"] = data["vocab"][:16_000]
@@ -106,9 +113,8 @@ def _tekken(version):
     data["special_tokens"] = [
         {"rank": rank, "token_str": name, "is_control": True} for rank, name in enumerate(names)
     ]
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "tekken.json").write_text(json.dumps(data))
-        return MistralTokenizer.from_pretrained(folder)
+    Path(folder, "tekken.json").write_text(json.dumps(data))
+    return size
 
 
 def _llama3(calls):

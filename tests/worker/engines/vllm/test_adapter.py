@@ -13,11 +13,11 @@ from prometheus_client import REGISTRY
 
 from harness.models import CHAT_FLAGS, CHAT_MODEL, CONTEXT
 from harness.processes import is_running
-from tokenq_schemas.folding import fold
+from tests.support.cuts import check_every_cut, folded, run
 from tokenq_schemas.output import LOGPROB_FLOOR
 from tokenq_schemas.requests import parse_request
 from tokenq_worker.engine import load
-from tokenq_worker.engines.protocol import BadEngineFlags, EngineDead, Sent
+from tokenq_worker.engines.protocol import BadEngineFlags, Diverged, EngineDead, Sent
 from tokenq_worker.engines.vllm.core.arguments import SENT, argument
 
 pytestmark = [pytest.mark.engine, pytest.mark.asyncio(loop_scope="module")]
@@ -61,55 +61,6 @@ def script(engine, monkeypatch):
     return dictate
 
 
-async def run(engine, fields, sent=None):
-    return [step async for step in engine.generate("job", parse_request(fields), sent or {})]
-
-
-def folded(steps):
-    """What readers have after these steps."""
-    deltas = []
-    for step in steps:
-        delta = {"index": step.index, "text": step.text, "token_ids": step.token_ids}
-        delta |= {"logprobs": step.logprobs, "cumulative_logprob": step.cumulative_logprob}
-        deltas.append({k: v for k, v in (delta | (step.extras or {})).items() if v is not None})
-    return fold(deltas)
-
-
-def outcome(steps):
-    choices = folded(steps)
-    for choice in choices:
-        own = [step for step in steps if step.index == choice["index"]]
-        assert [step.finish_reason is None for step in own] == [True] * (len(own) - 1) + [False]
-        choice["end"] = own[-1].finish_reason, own[-1].stop_reason
-        choice["prompt"] = list(own[0].prompt.token_ids), own[0].prompt.text
-        for call in choice.get("tool_calls", ()):
-            del call["id"]
-    return choices
-
-
-def roughly(value):
-    if isinstance(value, dict):
-        return {key: roughly(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [roughly(item) for item in value]
-    return pytest.approx(value, abs=2e-3) if isinstance(value, float) else value
-
-
-async def check_every_cut(engine, **fields):
-    """Returns the undisturbed outcome. The last cut has every token, but no finish reason."""
-    fields = {"temperature": 0, "max_tokens": 10} | fields
-    steps = await run(engine, fields)
-
-    async def resumed(cut):
-        sent = {delta["index"]: Sent(delta, False) for delta in folded(steps[:cut])}
-        return outcome(await run(engine, fields, sent))
-
-    cuts = range(1, len(steps) + 1)
-    for cut, result in zip(cuts, await asyncio.gather(*map(resumed, cuts)), strict=True):
-        assert result == roughly(outcome(steps)), f"cut after step {cut}"
-    return outcome(steps)
-
-
 @pytest.mark.parametrize(
     "fields",
     [
@@ -125,6 +76,42 @@ async def check_every_cut(engine, **fields):
 )
 async def test_every_cut_of_the_real_model(engine, fields):
     assert all(choice["token_ids"] for choice in await check_every_cut(engine, **fields))
+
+
+async def test_a_completion_follows_its_grammar_though_the_model_may_reason(engine):
+    steps = await run(engine, {"prompt": "Go", "structured_outputs": {"choice": ["left"]}})
+    assert folded(steps)[0]["text"] == "left"
+
+
+async def test_a_grammar_goes_on_after_the_reasoning_that_was_sent(engine):
+    text = "<think>Hm.</think>12"
+    sent = {"index": 0, "text": "", "token_ids": engine._backend.tokenizer.encode(text)}
+    fields = {"messages": ASK, "structured_outputs": {"regex": "12345"}, "max_tokens": 30}
+    (choice,) = folded(await run(engine, fields, {0: Sent(sent, False)}))
+    assert (choice["reasoning"], choice["text"]) == ("Hm.", "12345")
+
+
+@pytest.mark.parametrize("token", [81, 10**6], ids=["grammar", "vocabulary"])
+async def test_tokens_of_another_model_cannot_be_continued(engine, token):
+    sent = {0: Sent({"index": 0, "text": "a", "token_ids": [token]}, False)}
+    with pytest.raises(Diverged):
+        await run(engine, {"prompt": "Go", "structured_outputs": {"regex": "[0-9]{9}"}}, sent)
+
+
+async def test_a_seed_gives_the_same_however_its_prompt_is_split_into_steps(engine):
+    fields = {"prompt": list(range(2000, 2300)), "temperature": 1, "seed": 5, "max_tokens": 6}
+    in_chunks, from_the_cache = await run(engine, fields), await run(engine, fields)
+    assert [steps[0].prompt.cached_tokens for steps in (in_chunks, from_the_cache)] == [0, 256]
+    assert folded(in_chunks) == folded(from_the_cache)
+
+
+async def test_a_job_that_has_moved_takes_no_step_for_each_token_that_it_had(engine):
+    sent = {0: Sent({"index": 0, "text": "a" * 100, "token_ids": [81] * 100}, False)}
+    fields = ENDLESS | {"max_tokens": 101, "frequency_penalty": 2, "temperature": 0}
+    before = engine.steps()
+    (choice,) = folded(await run(engine, fields, sent))
+    assert engine.steps() - before < 10
+    assert choice["token_ids"][-1] != 81  # the penalty knows of them
 
 
 async def test_goes_on_from_what_was_sent(engine):

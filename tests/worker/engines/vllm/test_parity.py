@@ -1,6 +1,7 @@
 """For greedy requests, tokenq answers as `vllm serve` does."""
 
 import json
+import re
 
 import httpx
 import pytest
@@ -19,6 +20,14 @@ CITY = {
 }
 TOOL = {"type": "function", "function": {"name": "weather", "parameters": CITY, "strict": True}}
 SPECIAL = {"allowed_token_ids": [1, 3], "max_tokens": 3, "skip_special_tokens": False}
+GREET = [{"role": "user", "content": "Say hi."}]
+GREET_AS_TEXT = (
+    "<|im_start|>system\nYou are a helpful AI assistant named SmolLM, trained by Hugging Face"
+    "<|im_end|>\n<|im_start|>user\nSay hi.<|im_end|>\n<|im_start|>assistant\n"
+)
+BEAMS = {"use_beam_search": True, "n": 2, "max_tokens": 16}
+KEEP_END = {"include_stop_str_in_output": True, "skip_special_tokens": False}
+NO_TEXT = {"end of sequence", "ignore_eos"}
 
 TABLE = {
     "text": {"prompt": FRANCE},
@@ -65,6 +74,24 @@ TABLE = {
         "add_generation_prompt": False,
         "echo": True,
     },
+    "chat that ends": {"messages": GREET, "max_tokens": 64, "logprobs": True},
+    "chat that ends, with its end": {"messages": GREET, "max_tokens": 64, **KEEP_END},
+    "text that ends": {"prompt": GREET_AS_TEXT, "max_tokens": 64, "logprobs": 1},
+    "seeded chats that end": {
+        "messages": GREET,
+        "max_tokens": 64,
+        "n": 2,
+        "temperature": 0.3,
+        "seed": 1,
+    },
+    "beams that end": {"messages": GREET, **BEAMS},
+    "beams of text that end": {"prompt": GREET_AS_TEXT, **BEAMS},
+    "beams that end, with their end": {
+        "messages": GREET,
+        **BEAMS,
+        "include_stop_str_in_output": True,
+    },
+    "tools and a text that ends": {"messages": GREET, "tools": [TOOL], "max_tokens": 64},
     "tool not called": {"messages": ASK, "tools": [TOOL]},
     "named tool": {"messages": ASK, "tools": [TOOL], "tool_choice": TOOL, "max_tokens": 48},
     "required tool": {
@@ -89,8 +116,13 @@ def reference(real_stack, tmp_path_factory):
         def ask(request):
             path = "/v1/chat/completions" if "messages" in request else "/v1/completions"
             # Asked for ids, it leaves the echo out of the text.
-            body = request | {"return_token_ids": not request.get("echo")}
-            return http.post(path, json=body).json()
+            plain, with_ids = (
+                http.post(path, json=request | {"return_token_ids": ids}).raise_for_status().json()
+                for ids in (False, True)
+            )
+            for choice, other in zip(plain["choices"], with_ids["choices"], strict=True):
+                choice["token_ids"] = other["token_ids"]
+            return plain
 
         return {name: ask(request) for name, request in REQUESTS.items()}
 
@@ -110,16 +142,35 @@ def test_same_as_vllm_serve(client, reference, answers, name, stream):
     result = job.result(timeout=120)
     check_stream(list(job.stream()), result)
 
-    assert "error" not in expected, expected
     assert result.usage.prompt_tokens == expected["usage"]["prompt_tokens"]
-    assert result.usage.completion_tokens == expected["usage"]["completion_tokens"]
+    # In a call, the server lets a model write any number of blanks.
+    same_tokens = "tool_choice" not in REQUESTS[name]
+    if same_tokens:
+        assert result.usage.completion_tokens == expected["usage"]["completion_tokens"]
     for ours, theirs in zip(result.choices, expected["choices"], strict=True):
         assert (ours.index, ours.finish_reason) == (theirs["index"], theirs["finish_reason"])
         assert ours.stop_reason == theirs["stop_reason"]
-        assert ours.token_ids == (theirs["token_ids"] or ours.token_ids)
+        if same_tokens:
+            assert ours.token_ids == theirs["token_ids"]
         (check_chat if "message" in theirs else check_completion)(ours, theirs)
         if "prompt_logprobs" in REQUESTS[name]:
             check_prompt_logprobs(ours.prompt_logprobs, theirs["prompt_logprobs"])
+
+
+@pytest.mark.parametrize("name", REQUESTS)
+def test_the_server_gave_something_to_compare(reference, name):
+    choices = reference[name]["choices"]
+    assert choices
+    for choice in choices:
+        message = choice.get("message", {})
+        assert choice["token_ids"]
+        assert (
+            choice.get("text") or message.get("content") or name in NO_TEXT or message["tool_calls"]
+        )
+        assert bool(message.get("tool_calls")) == ("tool_choice" in REQUESTS[name])
+        assert bool(choice["logprobs"]) == ("logprobs" in REQUESTS[name])
+    if re.search(r"that ends?\b", name):
+        assert choices[0]["finish_reason"] == "stop"
 
 
 def close(numbers):

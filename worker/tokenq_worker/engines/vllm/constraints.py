@@ -46,7 +46,7 @@ class Constraints:
                 await self._subprocesses.run(field, check_schema, field, schema)
             return
         field = grammar_field(request)
-        constraint = Constraint(field, *_as_text(asked), schemas, self._any_whitespace)
+        constraint = Constraint(field, *as_text(asked), schemas, self._any_whitespace)
         key = sha256(repr((request.cache_salt, constraint)).encode()).digest()
         if (grammar := self._grammars.get(key)) is None:
             grammar = await self._subprocesses.run(field, build, constraint)
@@ -106,7 +106,7 @@ def _schemas(request: GenerationRequest) -> dict[str | None, tuple[str, str]]:
     return schemas
 
 
-def _as_text(asked: StructuredOutputsParams) -> tuple[str, str]:
+def as_text(asked: StructuredOutputsParams) -> tuple[str, str]:
     for kind in ("json", "regex", "choice", *_FROM_PARSERS):
         if (value := getattr(asked, kind)) is not None:
             return kind, value if isinstance(value, str) else json.dumps(value)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import count
 
 CHEAP_SECONDS = 0.00025
 """A mask that takes less is never waited for. Most take a tenth of this."""
@@ -11,6 +12,7 @@ _SHARE = 0.1
 _BURST_SECONDS = 0.2
 _STEP_SECONDS = 0.05
 """For all costly masks in one step, so that a job which arrives does not wait long."""
+_TURNS = count(1)
 
 
 @dataclass(eq=False)
@@ -27,7 +29,7 @@ class Pace:
     turns: Turns
     cost: float = 0
     """Seconds that its last mask took."""
-    served_at: float = 0
+    last_turn: int = 0
 
 
 def sitting_out(
@@ -35,12 +37,12 @@ def sitting_out(
 ) -> list[Pace]:
     """Those that skip the next step. Each other pays for its last mask, longest waiting first."""
     now, left, skipped = clock(), _STEP_SECONDS, []
-    for pace in sorted(costly, key=lambda pace: pace.served_at):
+    for pace in sorted(costly, key=lambda pace: pace.last_turn):
         if left <= 0 or (pace.turns.next_at > now and not alone):
             skipped.append(pace)
             continue
         left -= pace.cost
-        pace.served_at = now
+        pace.last_turn = next(_TURNS)
         if not alone:
             pace.turns.next_at = max(pace.turns.next_at, now - _BURST_SECONDS) + pace.cost / _SHARE
     return skipped

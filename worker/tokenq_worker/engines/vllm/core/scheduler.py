@@ -27,12 +27,20 @@ def extended(base: type, **arguments: Any) -> Any:
 
 
 class _Additions(Scheduler):  # type: ignore[misc]
+    dynamic_sd_lookup: list[int] | None
+
     def __init__(self, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._turns: WeakValueDictionary[str, Turns] = WeakValueDictionary()
         self._with_grammars: dict[Request, None] = {}
         self._compiling = ThreadPoolExecutor(_COMPILING_THREADS, "tokenq-grammar")
         self.structured_output_manager.grammar_init = self._start_grammar
+        if self.num_spec_tokens and self.dynamic_sd_lookup is None:
+            # The same number of drafts at every batch size. Given such a table, vLLM does not pad
+            # a prefill of one token with empty drafts, which a CPU mistakes for tokens.
+            self.dynamic_sd_lookup = [self.num_spec_tokens] * (
+                self.scheduler_config.max_num_seqs + 1
+            )
 
     @cached_property
     def _compiler(self) -> Compiler:
@@ -44,12 +52,6 @@ class _Additions(Scheduler):  # type: ignore[misc]
         _restore(request)
         if request.use_structured_output:
             self._with_grammars[request] = None
-        if (
-            self.num_spec_tokens
-            and _is_seeded(request)
-            and request.num_tokens % self.block_size == 1
-        ):
-            request.skip_reading_prefix_cache = True  # one token to compute is padded with drafts
         super().add_request(request)
 
     def schedule(self, *arguments: Any) -> Any:

@@ -1,17 +1,15 @@
 """Translates a structural tag, in which vLLM's parsers describe their tool calls, into Lark."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
-
-from llguidance.gbnf_to_lark import gbnf_to_lark
 
 from tokenq_worker.engines.vllm.grammars.lark import Lark
 from tokenq_worker.engines.vllm.grammars.xml import xml_arguments
 
 Format = dict[str, Any]
 
-_LOOKAHEAD_HINT = re.compile(r" \(=.*$", re.MULTILINE)  # xgrammar's, which only makes it faster
+_FREE_TEXT = ("any_text", "grammar")
+"""The latter is in xgrammar's own language. What it stands for is checked when it is finished."""
 
 
 def translate(lark: Lark, part: Format) -> str:
@@ -20,13 +18,10 @@ def translate(lark: Lark, part: Format) -> str:
             return lark.literal(part["value"])
         case "regex":
             return lark.regex(part["pattern"])
-        case "any_text":
+        case kind if kind in _FREE_TEXT:
             return lark.text(part.get("excludes", ()))
         case "json_schema":
             return _closed_by(lark, part, [""])
-        case "grammar":
-            nested = gbnf_to_lark(_LOOKAHEAD_HINT.sub("", part["grammar"]))
-            return lark.rule(f"%lark {{\n{nested}\n}}")
         case "sequence":
             return _sequence(lark, part["elements"])
         case "or":
@@ -58,7 +53,7 @@ def _sequence(lark: Lark, parts: Sequence[Format]) -> str:
 
 
 def _closed_by(lark: Lark, content: Format, ends: Sequence[str]) -> str:
-    if content["type"] == "any_text":
+    if content["type"] in _FREE_TEXT:
         return lark.until(translate(lark, content), ends)
     if content["type"] != "json_schema":
         return f"{translate(lark, content)} {lark.literal(*ends)}"

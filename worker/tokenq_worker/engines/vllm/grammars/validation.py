@@ -12,6 +12,10 @@ from tokenq_schemas.errors import InvalidRequest
 
 _OPTIONS: dict[str, Any] = {"offline": True, "validate_formats": True, "mask": "it"}
 _MOST_CHARS = 300
+_STEERED = frozenset({
+    "type", "const", "enum", "required", "additionalProperties", "anyOf", "minLength", "minItems",
+})  # fmt: skip
+"""A grammar always follows these, so an answer that breaks one was written for another branch."""
 
 
 def pointer(path: Iterable[str | int]) -> str:
@@ -57,9 +61,8 @@ def _validator(schema: str) -> jsonschema_rs.Validator:
 def _most_specific(error: jsonschema_rs.ValidationError) -> jsonschema_rs.ValidationError:
     """Inside `anyOf` and `oneOf`, the complaint of the branch that the answer was meant for."""
     branches = getattr(error.kind, "context", None) or ()
-    causes = [
-        branch[0]
-        for branch in branches
-        if branch and not any(cause.kind.name in ("type", "const") for cause in branch)
-    ]
-    return _most_specific(causes[0]) if causes and all(branches) else error
+    if not all(branches):  # several of a `oneOf` fit
+        return error
+    causes = ([*map(_most_specific, branch)] for branch in branches)
+    meant = [each for each in causes if not any(cause.kind.name in _STEERED for cause in each)]
+    return meant[0][0] if meant else error
