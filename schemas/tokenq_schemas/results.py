@@ -63,7 +63,7 @@ class JobInfo(Record):
     """Unix time."""
     timings: Timings
     runs: list[Run] = Field(default_factory=list)
-    """Its story, oldest first. Of a job that moves very often, the first 4 and the latest 12."""
+    """Its story, oldest first. Of a job that moves very often, the first 4 and the latest."""
     metadata: dict[str, Any] | None
     error: Failure | None
 

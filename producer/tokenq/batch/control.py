@@ -163,7 +163,7 @@ class Batch:
 
     def _detach(self, lock: int) -> None:
         # With nobody watching, it outwaits any outage. The URL can hold a password, so not argv.
-        patient = {"worker_patience": "forever", "call_patience": 1e9}
+        tireless = {"worker_patience": "forever", "call_patience": 1e9}
         with self._folder.log.open("wb") as log:
             child = subprocess.Popen(
                 [sys.executable, "-P", "-m", f"{__package__}.detached", self.output.absolute()],
@@ -175,11 +175,11 @@ class Batch:
             )
         assert child.stdin
         with child.stdin as pipe:
-            pipe.write(to_json(self._settings.model_dump(exclude_unset=True) | patient))
+            pipe.write(to_json(self._settings.model_dump(exclude_unset=True) | tireless))
         threading.Thread(target=child.wait, daemon=True).start()
 
     def _connect(self, **changes: Any) -> Client:
-        """A batch is one long wait, so each of its calls has a reader's patience."""
+        """A batch is one long wait, so each of its calls is repeated for as long as a reader's."""
         settings = self._settings
         changes["call_patience"] = max(settings.call_patience, settings.read_patience)
         return Client(**settings.model_dump(exclude_unset=True) | changes)

@@ -13,7 +13,7 @@ from tokenq.batch.errors import BatchConflict
 from tokenq.batch.ledger import Ledger, Manifest
 from tokenq_schemas.errors import TokenqError
 
-_LOCK_PATIENCE = 0.5  # outlasts a look at the status
+_LOCK_SECONDS = 0.5  # outlasts a look at the status
 
 
 class Folder:
@@ -32,7 +32,7 @@ class Folder:
         """Gives the lock's file descriptor. A child that inherits it keeps the lock."""
         self._create()
         with self._lock.open("a") as lock, self.explained():
-            deadline = time.monotonic() + (60 if stop_holder else _LOCK_PATIENCE)
+            deadline = time.monotonic() + (60 if stop_holder else _LOCK_SECONDS)
             while not _take(lock.fileno(), fcntl.LOCK_EX):
                 if time.monotonic() > deadline:
                     raise self._busy()

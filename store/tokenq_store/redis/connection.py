@@ -15,7 +15,7 @@ from tokenq_schemas.errors import RedisFull, RedisUnavailable
 from tokenq_schemas.settings import Settings
 from tokenq_store.redis.address import Address
 from tokenq_store.redis.cancelling import cancellable
-from tokenq_store.redis.keys import PRIORITY_STEPS, TASK_NAME, Keys, list_suffix
+from tokenq_store.redis.keys import Keys
 from tokenq_store.redis.scripts import Call, Operation
 
 T = TypeVar("T")
@@ -57,9 +57,7 @@ class _BaseStore:
         self._limits = {"max_connections": settings.max_connections, "health_check_interval": 0}
         self._config = to_json(
             {
-                "task": TASK_NAME,
                 "db": self.address.db,
-                "marker_suffixes": {p: list_suffix(step) for p, step in PRIORITY_STEPS.items()},
                 **settings.model_dump(include={"prefix", "result_ttl", "log_ttl", "max_queued"}),
                 **script_settings,
             }

@@ -23,6 +23,8 @@ _CONSTANTS = {
     "EVENTS": keys.EVENTS,
     "DONE": keys.DONE,
     "QUEUE": keys.QUEUE,
+    "TASK_NAME": keys.TASK_NAME,
+    "MARKER_SUFFIXES": {p: keys.list_suffix(step) for p, step in keys.PRIORITY_STEPS.items()},
     "REMOVED": keys.REMOVED,
     "FORMAT": str(records.FORMAT),
     "PLAIN_FORMAT": str(records.PLAIN_FORMAT),
@@ -57,12 +59,18 @@ def script(name: str) -> Script:
         return "\n".join(parts)
 
     flags, body = _read(name).split("\n", 1)
-    constants = "".join(f"local {name} = {value!r}\n" for name, value in _CONSTANTS.items())
+    constants = "".join(f"local {name} = {_in_lua(value)}\n" for name, value in _CONSTANTS.items())
     body = constants + _INCLUDE.sub(include, "--include base\n" + body)
     if _ALSO_WITHOUT_WRITES not in body:
         return _script(flags, body)
     reading = body.replace(_ALSO_WITHOUT_WRITES, "\nconfig.disk_full = true\n")
     return _script(flags, body, _script("#!lua flags=no-writes", reading))
+
+
+def _in_lua(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{name} = {_in_lua(item)}" for name, item in value.items()) + "}"
+    return f"[[{value}]]" if isinstance(value, str) else str(value)
 
 
 def _script(flags: str, body: str, without_writes: Script | None = None) -> Script:

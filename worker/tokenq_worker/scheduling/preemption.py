@@ -7,7 +7,7 @@ from tokenq_worker.engines.protocol import Engine
 from tokenq_worker.jobs.job import Job
 from tokenq_worker.scheduling.admission import Admission
 
-_PATIENCE = 0.02
+_PAUSE = 0.02
 """Lets the job reach the engine's own queue first, so that the freed place goes to it. A fast
 engine also frees one by itself in this time."""
 _SECONDS_PER_TOKEN = 1e-6
@@ -19,7 +19,7 @@ _SPARE_TOKENS = 128  # a cache block for the output to begin in
 async def make_room(job: Job, admission: Admission, engine: Engine) -> None:
     """Sizes are estimates, so look again after each round until the job has started."""
     steps_for_prompt = job.claim.tokens // engine.info.step_tokens + 2
-    await asyncio.sleep(_PATIENCE + job.claim.tokens * _SECONDS_PER_TOKEN)
+    await asyncio.sleep(_PAUSE + job.claim.tokens * _SECONDS_PER_TOKEN)
     for _ in range(_ROUNDS):
         if job.started or job.task.done():
             return
@@ -31,7 +31,7 @@ async def make_room(job: Job, admission: Admission, engine: Engine) -> None:
             victim.hand_back("preempted")
         next_look = engine.steps() + steps_for_prompt
         while engine.steps() < next_look and not (job.started or job.task.done()):
-            await asyncio.sleep(_PATIENCE)
+            await asyncio.sleep(_PAUSE)
 
 
 def _can_give_way(job: Job) -> bool:

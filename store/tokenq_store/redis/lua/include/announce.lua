@@ -22,7 +22,7 @@ end
 
 local function describe_task(job)
   return {
-    name = config.task,
+    name = TASK_NAME,
     args = '()',
     kwargs = 'model=' .. job.model .. ', priority=' .. job.priority,
     retries = tonumber(job.crashes) or 0,

@@ -13,7 +13,7 @@ local function queue_of(model, priority)
     name = name,
     waiting = key('waiting', name),
     prefixes = key('prefixes', name),
-    markers = key('queue', model) .. config.marker_suffixes[priority],
+    markers = key('queue', model) .. MARKER_SUFFIXES[priority],
   }
 end
 
