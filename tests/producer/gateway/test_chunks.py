@@ -50,3 +50,12 @@ def test_reasoning_and_the_pieces_of_a_tool_call():
         {"tool_calls": [rest]},
     ]
     assert b"hm" not in chunker_for(include_reasoning=False).chunks(events)
+
+
+def test_prompt_logprobs_that_take_several_events_all_arrive():
+    entry = {"text": "a", "logprob": -1, "rank": 1, "offset": 0, "top": []}
+    events = [delta(prompt_logprobs=[entry | {"id": token}]) for token in (7, 8, 9)]
+    frames = chunker_for(prompt_logprobs=0).chunks(events).strip().split(b"\n\n")
+    chunks = [json.loads(frame.removeprefix(b"data: ")) for frame in frames]
+    scores = [score for chunk in chunks for score in chunk.get("prompt_logprobs", ())]
+    assert [list(score) for score in scores] == [["7"], ["8"], ["9"]]
