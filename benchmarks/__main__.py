@@ -17,7 +17,16 @@ from benchmarks.bench import Bench
 from harness.processes import ROOT
 
 # Those that share engines are neighbours.
-NAMES = ["backlog", "interactive", "streams", "gateway", "cpu", "features", "ceilings"]
+NAMES = [
+    "backlog",
+    "interactive",
+    "streams",
+    "gateway",
+    "cpu",
+    "features",
+    "neighbours",
+    "ceilings",
+]
 
 
 def main():

@@ -21,8 +21,8 @@ def default_flags(flags: Sequence[str] = ()) -> list[str]:
         "--scheduling-policy": "priority",
         "--max-model-len": "auto",  # the model's own, or as much of it as the cache holds
         "--max-logprobs": str(2 * limits.MAX_BEAM_WIDTH),
-        # The engine core keeps the first backend that it used, so "auto" breaks on the second.
-        # Free to add whitespace to JSON, a model may do so until the context is full.
+        # Free to add whitespace to JSON, a model may do so until the context is full. vLLM takes
+        # that setting only beside a backend, though tokenq's grammars use none of vLLM's.
         "--structured-outputs-config": '{"backend":"xgrammar","disable_any_whitespace":true}',
     }
     if _cpu_build():

@@ -5,6 +5,7 @@ lexeme, and optional whitespace belongs to the lexeme that follows it.
 """
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 
 from llguidance import regex_to_lark
@@ -50,8 +51,11 @@ class Lark:
         return self.rule(self.inline_json(schema))
 
     def inline_json(self, schema: Schema) -> str:
-        options = {"x-guidance": {"lenient": True, **self._json_options}}
-        return "%json " + json.dumps(steering_schema(schema) | options)
+        options = {"lenient": True, **self._json_options}
+        # llguidance takes \u for control characters only, so "\u00e9" would be bent into one.
+        if not re.search(r"\\u00[01]", json.dumps(schema)):
+            options["json_allowed_escapes"] = 'nrbtf"\\'
+        return "%json " + json.dumps(steering_schema(schema) | {"x-guidance": options})
 
     def text(self, without: Sequence[str] = ()) -> str:
         """A terminal for any text that holds none of `without`."""

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from copy import deepcopy
+from decimal import Decimal
 from typing import Any
 from urllib.parse import unquote
 
@@ -16,6 +17,7 @@ _NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _COMBINED_SCHEMAS = ("allOf", "anyOf", "oneOf")
 _NESTED_SCHEMAS = ("items", "prefixItems", "additionalItems", "additionalProperties")
 _MOST_ITEMS = 10_000  # a grammar has a rule for each
+_MOST_LISTED = 500
 _MOST_EXACT = 2**53  # llguidance reads numbers as floats
 _NUMBER_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _HEX = "[0-9a-fA-F]"
@@ -41,6 +43,7 @@ def steering_schema(schema: Schema) -> Schema:
     close = not any(map(_is_combined, nodes))
     for node in nodes:
         _drop_what_is_too_large(node)
+        _allow_negative_multiples(node)
         _spell_out_names(node, schema)
         if isinstance(pattern := node.get("pattern"), str) and not _compiles(pattern=pattern):
             node["pattern"] = _without_lookarounds(pattern)
@@ -109,6 +112,20 @@ def _drop_what_is_too_large(node: Schema) -> None:
             del node[keyword]
     if "multipleOf" in node and not _compiles(multipleOf=node["multipleOf"]):
         del node["multipleOf"]
+
+
+def _allow_negative_multiples(node: Schema) -> None:
+    """llguidance knows of none. Few are listed; many are left to the check of the answer."""
+    least = node.get("minimum", node.get("exclusiveMinimum"))
+    if "multipleOf" not in node or (least is not None and least >= 0):
+        return
+    factor = node.pop("multipleOf")
+    negative: Schema = {"exclusiveMaximum": 0}
+    if least is not None and -least / factor <= _MOST_LISTED:
+        multiples = (-Decimal(str(factor)) * n for n in range(1, int(-least / factor) + 2))
+        negative = {"enum": [int(each) if each % 1 == 0 else float(each) for each in multiples]}
+    either = {"anyOf": [{"minimum": 0, "multipleOf": factor}, negative]}
+    node["allOf"] = [*node.get("allOf", ()), either]
 
 
 def _spell_out_names(node: Schema, root: Schema) -> None:
