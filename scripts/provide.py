@@ -52,6 +52,7 @@ class Program:
         pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
         yield from (TOOLS / self.name / folder / self.name for folder in ("sbin", "bin"))
         yield from (Path(folder, self.name) for folder in [*os.get_exec_path(), *OFF_PATH])
+        yield from sorted(Path("/usr/lib/postgresql").glob(f"*/bin/{self.name}"), reverse=True)
         yield from sorted(pyenv.glob(f"versions/*/bin/{self.name}"))
 
     def link(self) -> bool:
@@ -178,6 +179,15 @@ GROUPS: dict[str, list[Program | Library]] = {
             answer=r"(?s)version=([7-9]|\d\d)\..*not listen anywhere",
             beside=("redis-cli",),
             note=" (7 or later, built with TLS)",
+        ),
+        Program(
+            "postgres",
+            # It does not run as root, and another user may not be able to reach .tools/.
+            conda="postgresql" if os.geteuid() else None,
+            apt="postgresql",
+            dnf="postgresql-server",
+            answer=r"\(PostgreSQL\) (1[3-9]|[2-9]\d)",
+            note=" (PostgreSQL's server, 13 or later)",
         ),
         Program("openssl", conda="openssl", apt="openssl", dnf="openssl", probe=("version",)),
         # Under root, conda-forge's nginx wants a group "nobody", which Debian does not have.
