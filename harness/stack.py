@@ -29,6 +29,18 @@ class Worker(Process):
         return self
 
 
+class Archiver(Process):
+    def __init__(self, stack, flags, settings):
+        self._stack = stack
+        argv = [sys.executable, "-m", "tokenq_store.database", *flags]
+        env = stack.env(**{"data_dir": stack.folder} | settings)
+        super().__init__(argv, stack.folder / f"archiver-{token_hex(3)}.log", env)
+
+    def is_ready(self):
+        reports = getattr(self._stack.client.archive(), "archivers", [])
+        return any(r.name.endswith(f":{self.pid}") and not r.problem for r in reports)
+
+
 class Stack:
     def __init__(self, url, folder, prefix=None):
         self.url, self.folder = url, Path(folder)
@@ -62,6 +74,13 @@ class Stack:
     def real_worker(self, model, *flags, wait=True, environment=None, **settings):
         worker = self.own(Worker(self, model, flags, settings, environment))
         return worker.wait_for_phase("ready", timeout=400) if wait else worker
+
+    def archiver(self, *flags, wait=True, **settings):
+        """With SQLite in the stack's folder, unless it is given a `database_url`."""
+        archiver = self.own(Archiver(self, flags, settings))
+        if wait:
+            archiver.wait_for(archiver.is_ready, timeout=60)
+        return archiver
 
     def own(self, process):
         """Ends the process when the stack closes."""

@@ -17,6 +17,7 @@ from tokenq_schemas.events import EVENT
 from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, JobFields, Request
 from tokenq_schemas.results import Result
 from tokenq_schemas.settings import Settings
+from tokenq_store.database.settings import ArchiverSettings
 from tokenq_worker.settings import WorkerSettings
 
 ROOT = Path(__file__).parents[1]
@@ -41,6 +42,7 @@ def generated() -> dict[Path, str]:
         "embedding": _fields(EmbeddingRequest, JobFields),
         "limits": _limits(),
         "shared": _fields(Settings, prefix="TOKENQ_"),
+        "archiver": _fields(ArchiverSettings, Settings, prefix="TOKENQ_"),
         "worker": _fields(WorkerSettings, Settings, prefix="TOKENQ_"),
     }
     for page in (ROOT / "docs/requests.md", ROOT / "docs/settings.md"):

@@ -3,7 +3,9 @@
 from tokenq.async_client import AsyncClient, AsyncJob
 from tokenq.client import Client, Job
 from tokenq.streamers import Streamer, StreamingStatus, TextStreamer, Token
+from tokenq_schemas.archive import ArchiveStatus, JobPage
 from tokenq_schemas.errors import (
+    ArchiveUnavailable,
     EventsExpired,
     InvalidRequest,
     JobCancelled,
@@ -28,6 +30,8 @@ from tokenq_schemas.results import Choice, JobInfo, Result, Usage
 from tokenq_schemas.settings import Settings
 
 __all__ = [
+    "ArchiveStatus",
+    "ArchiveUnavailable",
     "AsyncClient",
     "AsyncJob",
     "Choice",
@@ -47,6 +51,7 @@ __all__ = [
     "JobFailed",
     "JobInfo",
     "JobNotFound",
+    "JobPage",
     "ModelStatus",
     "NoWorker",
     "QueueFull",

@@ -3,18 +3,19 @@
 import asyncio
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing, suppress
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, Unpack
 
 from tokenq import following
 from tokenq.base import BaseClient, BaseJob, check_id, request_of, takes_fields_of
 from tokenq.following import Following, Listen, Wait
 from tokenq.streamers import Feeder, Streamer
+from tokenq_schemas.archive import ArchiveStatus, Filters, JobFilter, JobPage
 from tokenq_schemas.errors import TokenqError
 from tokenq_schemas.events import Event, State
 from tokenq_schemas.fleet import ModelStatus
 from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, RequestLike
 from tokenq_schemas.results import JobInfo, Result
-from tokenq_store.redis import jobs, models, submission
+from tokenq_store.redis import archive, jobs, listing, models, submission
 from tokenq_store.redis.connection import AsyncStore
 from tokenq_store.redis.records import INFO_FIELDS
 from tokenq_store.redis.scripts import Call, Operation
@@ -54,7 +55,28 @@ class AsyncClient(BaseClient):
         return self.follow(following.results((job.id for job in jobs), timeout, self.settings))
 
     async def failed(self, limit: int = 100) -> list[JobInfo]:
-        return await self.run(jobs.failed(limit))
+        return await self.run(listing.failed(limit))
+
+    async def jobs(self, **filters: Unpack[Filters]) -> AsyncGenerator[JobInfo, None]:
+        cursor = None
+        while True:
+            page = await self.jobs_page(cursor=cursor, **filters)
+            for info in page.jobs:
+                yield info
+            if not (cursor := page.cursor):
+                return
+
+    async def jobs_page(
+        self, *, limit: int = 100, cursor: str | None = None, **filters: Unpack[Filters]
+    ) -> JobPage:
+        wanted = JobFilter.model_validate({"limit": limit, "cursor": cursor, **filters})
+        return await self.run(listing.page(wanted))
+
+    async def archive(self) -> ArchiveStatus | None:
+        return await self.run(archive.status())
+
+    async def forget_archive(self) -> None:
+        await self.run(archive.forget())
 
     async def models(self) -> list[ModelStatus]:
         return await self.run(models.overview())
@@ -174,6 +196,9 @@ class AsyncJob(BaseJob[AsyncClient]):
 
     async def info(self) -> JobInfo:
         return (await self._client.run(jobs.fetch(self.id, INFO_FIELDS))).info()
+
+    async def request(self) -> dict[str, Any] | None:
+        return await self._client.run(jobs.request(self.id))
 
     async def stop(self) -> State:
         return await self._client.run(jobs.end_one(self.id, State.STOPPED))

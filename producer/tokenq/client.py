@@ -5,18 +5,19 @@ import os
 import threading
 from collections.abc import Generator, Iterable
 from contextlib import closing
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, Unpack
 
 from tokenq import following
 from tokenq.base import BaseClient, BaseJob, check_id, request_of, takes_fields_of
 from tokenq.following import Following, Listen, Wait
 from tokenq.streamers import Feeder, Streamer
+from tokenq_schemas.archive import ArchiveStatus, Filters, JobFilter, JobPage
 from tokenq_schemas.errors import TokenqError
 from tokenq_schemas.events import Event, State
 from tokenq_schemas.fleet import ModelStatus
 from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, RequestLike
 from tokenq_schemas.results import JobInfo, Result
-from tokenq_store.redis import jobs, models, submission
+from tokenq_store.redis import archive, jobs, listing, models, submission
 from tokenq_store.redis.connection import Store
 from tokenq_store.redis.records import INFO_FIELDS
 from tokenq_store.redis.scripts import Call, Operation
@@ -64,7 +65,31 @@ class Client(BaseClient):
 
     def failed(self, limit: int = 100) -> list[JobInfo]:
         """The latest failed jobs that have not been retried."""
-        return self.run(jobs.failed(limit))
+        return self.run(listing.failed(limit))
+
+    def jobs(self, **filters: Unpack[Filters]) -> Generator[JobInfo, None, None]:
+        """Waiting, running and archived jobs, the newest first, fetched a page at a time."""
+        cursor = None
+        while True:
+            page = self.jobs_page(cursor=cursor, **filters)
+            yield from page.jobs
+            if not (cursor := page.cursor):
+                return
+
+    def jobs_page(
+        self, *, limit: int = 100, cursor: str | None = None, **filters: Unpack[Filters]
+    ) -> JobPage:
+        """One page of `jobs`. Its `cursor`, with the same filters, gives the next."""
+        wanted = JobFilter.model_validate({"limit": limit, "cursor": cursor, **filters})
+        return self.run(listing.page(wanted))
+
+    def archive(self) -> ArchiveStatus | None:
+        """The archivers and their lag, or None if the fleet has no archive."""
+        return self.run(archive.status())
+
+    def forget_archive(self) -> None:
+        """Go on without an archive, once the archivers are stopped. Its database is untouched."""
+        self.run(archive.forget())
 
     def models(self) -> list[ModelStatus]:
         """Each known model, with its queues and workers."""
@@ -187,6 +212,10 @@ class Job(BaseJob[Client]):
     def info(self) -> JobInfo:
         """The state, attempts, times and error, without the output."""
         return self._client.run(jobs.fetch(self.id, INFO_FIELDS)).info()
+
+    def request(self) -> dict[str, Any] | None:
+        """The fields that were submitted, or None if they have not been kept."""
+        return self._client.run(jobs.request(self.id))
 
     def stop(self) -> State:
         """End now and keep the output so far. Returns the state in which the job ended."""

@@ -86,7 +86,8 @@ def events(
             elif batch := heard + _empty(subscription):
                 behind = ahead = False  # it was deleted just now, and its `done` may be among them
             else:
-                raise jobs.not_found(job_id)
+                yield from jobs.fetch(job_id, ("state",))  # brings it from the archive, or raises
+                behind = True
         else:
             yield Wait(limit.left(job_id))
             continue

@@ -55,6 +55,14 @@ class JobNotFound(TokenqError):
     """No job has this id: it never existed, or its result expired or was deleted."""
 
 
+class ArchiveUnavailable(TokenqError):
+    """The answer is in the archive, if anywhere, and no archiver gave it."""
+
+
+class WrongDatabase(TokenqError):
+    """The database is not the one that holds this fleet's archive."""
+
+
 class WaitTimeout(TokenqError, TimeoutError):
     """The wait ran out. The job goes on."""
 

@@ -10,7 +10,7 @@ from urllib.parse import quote
 import httpx
 import pytest
 
-from harness.processes import ROOT, Process, free_port
+from harness.processes import ROOT, Process, free_port, wait_until
 from harness.redis_server import RedisServer, SentinelGroup
 from harness.stack import MODEL, Stack
 from tests.support.outages import LiveReader, answers_ping, both_clients, complaints
@@ -110,6 +110,21 @@ def test_the_documented_acl_on_another_database(own_redis, tmp_path):
     # redis-py tells its version to servers that have the command, and ignores a refusal.
     assert {entry["object"] for entry in own_redis.redis.acl_log()} <= {"client|setinfo"}
     assert list(own_redis.redis.info("keyspace")) == ["db5"]
+
+
+def test_the_documented_acl_serves_an_archive(own_redis, tmp_path):
+    with Stack(add_documented_user(own_redis), tmp_path, "tokenq") as stack:
+        stack.worker(wait=False)
+        stack.archiver()
+        client = stack.new_client(log_ttl=0.001, result_ttl="never")
+        wait_until(client.models)
+        job = client.submit(prompt="a !invalid", idempotency_key="k")
+        wait_until(lambda: client.archive().stored)
+        assert [event.type for event in job.stream()][-1] == "done"
+        new = job.retry()
+        job.delete()
+        assert [info.job_id for info in client.jobs()] == [new.id]
+    assert {entry["object"] for entry in own_redis.redis.acl_log()} <= {"client|setinfo"}
 
 
 @pytest.mark.parametrize("change", ["resetpass", "-evalsha", "-hgetall", "resetkeys"])

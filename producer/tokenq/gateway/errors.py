@@ -32,6 +32,7 @@ _STATUSES: dict[type[Exception], tuple[int, str]] = {
     errors.QueueFull: (429, "queue_full"),
     errors.StreamReset: (500, "stream_reset"),
     errors.NoWorker: (503, "no_worker"),
+    errors.ArchiveUnavailable: (503, "archive_unavailable"),
     errors.JobExpired: (504, "timeout"),
 }
 

@@ -16,7 +16,7 @@ from tokenq_schemas.settings import Settings
 from tokenq_store.redis.address import Address
 from tokenq_store.redis.cancelling import cancellable
 from tokenq_store.redis.keys import Keys
-from tokenq_store.redis.scripts import Call, Operation
+from tokenq_store.redis.scripts import Call, Operation, Pause
 
 T = TypeVar("T")
 
@@ -33,6 +33,8 @@ _WRONG_SERVER = (exceptions.TimeoutError, exceptions.ReadOnlyError)
 """After these the idle connections are no better, and a new one may reach another server."""
 _MASTER_CHECK_SECONDS, _SENTINELS_AWAY_SECONDS = 1, 15
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
+_SHORTEST_POLL, _LONGEST_POLL = 0.001, 0.1
+_LEAST_FOR_AN_ANSWER = 10
 
 
 class ScriptFailed(RedisUnavailable):
@@ -77,6 +79,14 @@ class _BaseStore:
 
     def _found_master(self) -> None:
         self._master_check_at = time.monotonic() + _MASTER_CHECK_SECONDS
+
+    def _poll_after(self, pause: Pause) -> float:
+        """Seconds to sleep. Raises once the wait has lasted too long."""
+        waited, settings = time.monotonic() - pause.since, self.settings
+        for_an_answer = max(settings.read_patience, _LEAST_FOR_AN_ANSWER)
+        if waited >= (settings.call_patience if pause.is_outage else for_an_answer):
+            raise pause.error
+        return min(max(waited / 8, _SHORTEST_POLL), _LONGEST_POLL)
 
     def _pause(self, error: redis.RedisError, began: float, retry_for: float | None) -> float:
         """How long to wait before the next try. Raises if there is not to be one."""
@@ -134,6 +144,8 @@ class Store(_BaseStore):
             return end.value  # type: ignore[no-any-return]
 
     def call(self, call: Call, retry_for: float | None = None) -> Any:
+        if call.pause:
+            time.sleep(self._poll_after(call.pause))
         began = time.monotonic()
         while True:
             try:
@@ -182,6 +194,8 @@ class AsyncStore(_BaseStore):
             return end.value  # type: ignore[no-any-return]
 
     async def call(self, call: Call, retry_for: float | None = None) -> Any:
+        if call.pause:
+            await asyncio.sleep(self._poll_after(call.pause))
         began = time.monotonic()
         while True:
             try:

@@ -1,17 +1,20 @@
-"""Reads, ends and removes jobs."""
+"""Reads, ends and removes jobs, also those that have left Redis for the archive."""
 
-import math
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
 
-from tokenq_schemas.errors import JobNotFound
+from pydantic_core import from_json
+
+from tokenq_schemas.errors import ArchiveUnavailable, JobNotFound
 from tokenq_schemas.events import State
-from tokenq_schemas.results import JobInfo
-from tokenq_store.redis import outputs
-from tokenq_store.redis.records import INFO_FIELDS, JobRecord
+from tokenq_store.redis import archive, outputs
+from tokenq_store.redis.records import JobRecord
 from tokenq_store.redis.scripts import Call, Operation, first_page, paged
 
 _FAILED_PER_CALL = 5000
+_MOST_RECALLS = 3
+"""A job that was put back may leave again before a slow client has read it."""
 
 
 class LogPage(NamedTuple):
@@ -34,6 +37,19 @@ def not_found(job_id: str) -> JobNotFound:
 
 def fetch_some(ids: Sequence[str], names: tuple[str, ...]) -> Operation[list[JobRecord | None]]:
     """The records of the first of these jobs, at least one: about as many as make a megabyte."""
+    for _ in range(_MOST_RECALLS):
+        records = yield from fetch_some_live(ids, names)
+        missing = [job_id for job_id, record in zip(ids, records, strict=False) if record is None]
+        if not (missing and any((yield from archive.recall(missing)))):
+            return records
+        ids = ids[: len(records)]
+    return (yield from fetch_some_live(ids, names))
+
+
+def fetch_some_live(
+    ids: Sequence[str], names: tuple[str, ...]
+) -> Operation[list[JobRecord | None]]:
+    """The same, of what Redis has."""
     records: list[JobRecord | None] = []
     for job_id, job in zip(ids, (yield first_page("fetch", ids, " ".join(names))), strict=False):
         record = JobRecord(job_id, job[0], dict(zip(names, job[1], strict=True))) if job else None
@@ -58,31 +74,35 @@ def fetch(job_id: str, names: tuple[str, ...]) -> Operation[JobRecord]:
     return record
 
 
+def request(job_id: str) -> Operation[dict[str, Any] | None]:
+    stored = (yield from fetch(job_id, ("request",))).fields["request"]
+    return dict(from_json(stored)) if stored else None
+
+
 def read_log(job_id: str, first: int, most: int) -> Operation[LogPage | None]:
     reply = yield Call("read", job_id, first, most)
     return LogPage(*reply) if reply else None
 
 
-def failed(limit: int) -> Operation[list[JobInfo]]:
+def failed_ids(limit: int) -> Operation[list[str]]:
+    """Of those that are not archived yet, the latest first."""
     ids: list[str] = []
     for skip in range(0, limit, _FAILED_PER_CALL):
         ids += yield Call("failed", skip, min(limit - skip, _FAILED_PER_CALL))
         if len(ids) < skip + _FAILED_PER_CALL:
             break
-    ids = list(dict.fromkeys(ids))  # a failure between two calls repeats one
-    return [record.info() for record in (yield from fetch_many(ids, INFO_FIELDS)) if record]
+    return list(dict.fromkeys(ids))  # a failure between two calls repeats one
 
 
 def end(ids: Sequence[str], state: State) -> Operation[list[State | None]]:
-    """Stops or cancels jobs. Returns the state in which each has ended, if there is such a job."""
-    return [State(s) if s else None for s in (yield from paged("end", ids, state.value))]
+    """Stops or cancels jobs. Returns the state in which each has ended, if Redis has it."""
+    states = yield from paged("end", ids, state.value)
+    return [State(after) if after else None for after in states]
 
 
 def end_one(job_id: str, state: State) -> Operation[State]:
     [after] = yield from end([job_id], state)
-    if after is None:
-        raise not_found(job_id)
-    return after
+    return after or (yield from fetch(job_id, ("state",))).state
 
 
 def delete(ids: Sequence[str]) -> Operation[None]:
@@ -91,24 +111,18 @@ def delete(ids: Sequence[str]) -> Operation[None]:
 
 def delete_one(job_id: str) -> Operation[None]:
     # Checked first, as a repeated script could not tell its own work from an unknown id.
-    yield from fetch(job_id, ("state",))
+    [record] = yield from fetch_some_live([job_id], ("state", "archived"))
+    is_archived = record and record.fields["archived"]
+    with suppress(ArchiveUnavailable):  # then it may exist, and must go if it does
+        if record is None:
+            [is_archived] = yield from archive.recall([job_id], outwait_outage=False)
+            if not is_archived:
+                raise not_found(job_id)
     yield from delete([job_id])
+    if is_archived:
+        yield from archive.until_deleted(job_id)
 
 
 def withdraw(ids: Sequence[str], which: Literal["waiting", "all"]) -> Operation[None]:
     """Removes those that have not ended."""
     yield from paged("withdraw", ids, which)
-
-
-def restore(record: JobRecord, seconds: float) -> Operation[bool]:
-    """Puts an ended job's whole record back for a while. Returns False if its id is in use."""
-    fields = dict(record.fields)
-    output = fields.pop("output")
-    pairs = [part for pair in fields.items() if pair[1] is not None for part in pair]
-    while True:
-        staged = outputs.Staged(record.id)
-        last = yield from staged.all_but_last(output)
-        how_long = math.ceil(seconds * 1000)
-        word = yield Call("restore", record.id, how_long, staged.name, staged.count, last, *pairs)
-        if word != "lost":
-            return bool(word == "restored")

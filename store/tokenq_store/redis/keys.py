@@ -6,7 +6,7 @@ from tokenq_schemas.requests import Priority
 
 TASK_NAME = "tokenq.run"
 
-EVENTS, DONE, QUEUE = "events", "done", "queue"
+EVENTS, DONE, QUEUE, ARCHIVERS = "events", "done", "queue", "archivers"
 REMOVED = " removed"
 """After the id of a removed job whose output a delivery still needs."""
 
@@ -30,6 +30,10 @@ class Keys:
     def done(self, job_id: str) -> str:
         """The channel with only its `done` event."""
         return f"{self.prefix}:{DONE}:{job_id}"
+
+    def archivers(self, db: int) -> str:
+        """The channel that tells them of a question. Redis's databases share their channels."""
+        return f"{self.prefix}:{ARCHIVERS}:{db}"
 
     def queue(self, model: str) -> str:
         """The model's Celery queue."""

@@ -39,13 +39,14 @@ RESULT_FIELDS = (
 )
 WHOLE_FIELDS = (
     *RESULT_FIELDS,
-    "request",  # JSON; once ended, only if it failed
+    "request",  # JSON; once ended, only if it failed or the archive keeps requests
     "fingerprint",  # the request's SHA-1, by which a repeated submit is known
     "key",  # its idempotency key
     "choices",  # if more than one
     "seq",  # that of `done`
     "result_ttl",  # if the submitter set it
     "log_ttl",
+    "retried",  # it failed, and a new job has taken its place
     "doubt",  # see doubt.lua
     "doubt_after",
 )
@@ -64,7 +65,7 @@ LIVE_FIELDS = (
     "parts",  # see output.lua
     "parts_name",
     "expires",  # when the record does, if its output was left in the log
-    "restored",  # see restore.lua
+    "archived",  # see archive.lua
     "webhook",  # see follow_up.lua
     "celery",
 )

@@ -13,6 +13,7 @@ from hashlib import sha1
 from importlib.resources import files
 from typing import Any, TypeVar
 
+from tokenq_schemas.errors import TokenqError
 from tokenq_schemas.prefixes import HASH_CHARS
 from tokenq_store.redis import keys, records
 
@@ -25,6 +26,7 @@ _CONSTANTS = {
     "QUEUE": keys.QUEUE,
     "TASK_NAME": keys.TASK_NAME,
     "MARKER_SUFFIXES": {p: keys.list_suffix(step) for p, step in keys.PRIORITY_STEPS.items()},
+    "ARCHIVERS": keys.ARCHIVERS,
     "REMOVED": keys.REMOVED,
     "FORMAT": str(records.FORMAT),
     "PLAIN_FORMAT": str(records.PLAIN_FORMAT),
@@ -82,20 +84,33 @@ def _read(name: str) -> str:
     return files("tokenq_store.redis").joinpath(f"lua/{name}.lua").read_text(encoding="utf-8")
 
 
+@dataclass(frozen=True)
+class Pause:
+    """Comes before a call that looks again for an archiver's answer, as long as patience lasts."""
+
+    since: float
+    """When the wait began, by `time.monotonic`."""
+    error: TokenqError
+    """What to raise when it has lasted too long."""
+    is_outage: bool = True
+    """False if an archiver is at work on it."""
+
+
 class Call:
     """One run of a script, for either kind of store to make."""
 
-    __slots__ = ("args", "script")
+    __slots__ = ("args", "pause", "script")
 
-    def __init__(self, name: str, *args: str | bytes | float) -> None:
+    def __init__(self, name: str, *args: str | bytes | float, pause: Pause | None = None) -> None:
         self.script = script(name)
         self.args = args
+        self.pause = pause
 
     def without_writes(self) -> "Call | None":
         if self.script.without_writes is None:
             return None
         other = copy(self)
-        other.script = self.script.without_writes
+        other.script, other.pause = self.script.without_writes, None
         return other
 
 

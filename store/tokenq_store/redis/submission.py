@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from hashlib import sha1
-from secrets import token_hex
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any, Literal, NamedTuple
 
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
@@ -18,6 +18,7 @@ from tokenq_schemas.errors import (
     UnknownModel,
 )
 from tokenq_schemas.events import State
+from tokenq_schemas.ids import NewJobId, new_job_id
 from tokenq_schemas.parsing import check_items
 from tokenq_schemas.prefixes import BYTES_PER_TOKEN, prefix_hashes, prompt_bytes
 from tokenq_schemas.requests import (
@@ -30,7 +31,7 @@ from tokenq_schemas.requests import (
 )
 from tokenq_schemas.settings import Settings
 from tokenq_schemas.sizes import result_bytes
-from tokenq_store.redis import jobs
+from tokenq_store.redis import archive, jobs
 from tokenq_store.redis.scripts import CALL_BYTES, Call, Operation
 
 
@@ -47,6 +48,7 @@ class Row(NamedTuple):
     fingerprint: str
     result_bytes: int
     options: bytes
+    own_id: Literal["own", ""]
 
 
 _ROWS_PER_CALL = 500
@@ -77,9 +79,10 @@ class RowMaker:
             if isinstance(request.prompt, str) or len(request.prompts) <= 1:
                 size = len(prompt)
         options = self._options(request) | stored
+        job_id = request.job_id or new_job_id()
         tokens = size // BYTES_PER_TOKEN + 1
         return Row(
-            request.job_id or token_hex(16),
+            str(job_id),
             model,
             request.priority,
             kind_of(request),
@@ -89,6 +92,7 @@ class RowMaker:
             sha1(body, usedforsecurity=False).hexdigest(),
             result_bytes(request, tokens),
             to_json(options) if options else b"",
+            "" if isinstance(job_id, NewJobId) else "own",
         )
 
     def _options(self, request: Request) -> dict[str, Any]:
@@ -109,10 +113,9 @@ class RowMaker:
 
 
 def submit(row: Row) -> Operation[str]:
-    accepted, refusal = yield Call("submit", *row)
-    if refusal:
-        raise _refusal_error(refusal)
-    return str(accepted[0])
+    accepted: list[str] = []
+    yield from _submit_rows([row], accepted)
+    return accepted[0]
 
 
 def submit_many(
@@ -127,24 +130,34 @@ def submit_many(
         error.add_note(f"in request {len(rows)}, counting from 0; none was submitted")
         raise
     for some in _in_calls(rows):
-        ids, refusal = yield Call("submit", *some)
+        yield from _submit_rows(some, accepted)
+
+
+def _submit_rows(rows: list[Row], accepted: list[str]) -> Operation[None]:
+    while True:
+        ids, refusal = yield Call("submit", *chain.from_iterable(rows))
         accepted += ids
-        if refusal:
+        if not refusal:
+            return
+        if refusal != ["archived"]:
             raise _refusal_error(refusal)
+        rows = rows[len(ids) :]
+        keys = (from_json(row.options).get("key") for row in rows if row.options)
+        yield from archive.recall([r.job_id for r in rows if r.own_id], list(filter(None, keys)))
 
 
-def _in_calls(rows: list[Row]) -> Iterator[list[Any]]:
-    arguments: list[Any] = []
-    count = size = 0
+def _in_calls(rows: list[Row]) -> Iterator[list[Row]]:
+    some: list[Row] = []
+    size = 0
     for row in rows:
         row_size = len(row.request) + len(row.options)
-        if count == _ROWS_PER_CALL or (count and size + row_size > CALL_BYTES):
-            yield arguments
-            arguments, count, size = [], 0, 0
-        arguments += row
-        count, size = count + 1, size + row_size
-    if arguments:
-        yield arguments
+        if len(some) == _ROWS_PER_CALL or (some and size + row_size > CALL_BYTES):
+            yield some
+            some, size = [], 0
+        some.append(row)
+        size += row_size
+    if some:
+        yield some
 
 
 def retry(make_row: RowMaker, job_id: str) -> Operation[str]:
@@ -156,7 +169,10 @@ def retry(make_row: RowMaker, job_id: str) -> Operation[str]:
         "idempotency_key": f"retry:{job_id}:{record.fields['created']}",
     }
     new_id = yield from submit(make_row(parse_request(request)))
-    yield Call("retried", job_id)
+    while (yield Call("retried", job_id)) == "unknown" and any(
+        (yield from archive.recall([job_id]))
+    ):
+        pass  # it left Redis meanwhile
     return new_id
 
 

@@ -10,7 +10,7 @@ from tests.support.streams import check_stream
 from tokenq_schemas.errors import JobExpired
 from tokenq_schemas.events import State
 from tokenq_store.redis import deliveries, jobs, outputs, workers
-from tokenq_store.redis.records import RESULT_FIELDS, WHOLE_FIELDS
+from tokenq_store.redis.records import RESULT_FIELDS
 from tokenq_worker.engines.fake import expected_ids, expected_text
 
 pytestmark = pytest.mark.usefixtures("bounded")
@@ -188,24 +188,6 @@ def test_a_job_with_a_large_log_goes_on_at_another_worker(stack, hands, redis_se
     assert story == [("first", "shutdown"), (second.name, None)]
     wait_until(lambda: redis_server.redis.hexists(f"{stack.prefix}:job:{job.id}", "parts"))
     assert job.result() == result
-
-
-@pytest.mark.parametrize("tokens", [3, 3000])
-def test_a_whole_record_can_be_put_back(stack, hands, redis_server, tokens):
-    job = stack.client.submit(prompt="a", metadata={"a": 1})
-    [buffer] = hands.claim()
-    generate(buffer, tokens, logprobs=LOGPROBS)
-    buffer.fail("engine_error", "broke")
-    hands.write(buffer)
-    results = list(stack.client.results([job]))
-    record = hands.store.run(jobs.fetch(job.id, WHOLE_FIELDS))
-    assert not hands.store.run(jobs.restore(record, 30))
-    job.delete()
-    assert hands.store.run(jobs.restore(record, 30))
-    assert list(stack.client.results([job])) == results
-    keys = redis_server.redis.keys(f"{stack.prefix}:*{job.id}*")
-    assert {0 < redis_server.redis.ttl(key) <= 30 for key in keys} == {True}
-    assert job.retry().status() == "queued"
 
 
 @pytest.mark.parametrize("folded", [False, True])

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from tokenq_schemas.errors import TokenqError
 from tokenq_schemas.fleet import Phase, WorkerReport
-from tokenq_store.redis import models, workers
+from tokenq_store.redis import archive, models, workers
 from tokenq_store.redis.connection import AsyncStore
 from tokenq_store.redis.scripts import Operation
 from tokenq_worker.engines.protocol import EngineInfo
@@ -29,6 +29,7 @@ class Heartbeat:
     ) -> None:
         self._info: EngineInfo | None = None
         self._lost_names: dict[str, str] = {}
+        self._archive_id = ""
         self._store = store
         self._settings = settings
         self._model = model
@@ -61,6 +62,8 @@ class Heartbeat:
 
     async def beat(self, retry_for: float | None = 0) -> None:
         run = self._store.run
+        # Before the model, without which a wiped Redis accepts no job.
+        self._archive_id = await run(archive.remind(self._archive_id), retry_for)
         taken = await run(self._registration("skip", self._info), retry_for)  # Redis may lose it
         if taken and taken != self._lost_names:
             log.warning("new jobs for these names go to another model", names=taken)

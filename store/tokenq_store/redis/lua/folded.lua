@@ -4,7 +4,6 @@
 -- Returns: `stored`, or `dropped` if the job is gone or someone else was first.
 --include output
 local id, ended, name, count, last = unpack(ARGV, 2)
-local CENTURY = 100 * 365 * 86400 * SECOND
 
 local job = load(id, 'ended', 'expires', 'result_ttl', 'log_ttl')
 if job.ended ~= ended or not is_staged(name, count)

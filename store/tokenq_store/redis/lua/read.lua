@@ -10,8 +10,12 @@ local id, first, most = ARGV[2], ARGV[3], tonumber(ARGV[4])
 
 expire_if_due(load(id, 'due'))
 local job = load(id, 'base', 'seq', 'doubt', 'doubt_after', 'history', 'widest')
-if not job.base then
-  return {}
+if not job.base then -- its log may outlast the record of an archived job
+  local last = has_archive() and redis.call('XREVRANGE', key('log', id), '+', '-', 'COUNT', 1)[1]
+  if not (last and last[2][2]:find('^{"job_id":"[^"]*","seq":%d+,"type":"done"')) then
+    return {}
+  end
+  job.seq, job.base = redis.call('XLEN', key('log', id)), ''
 elseif nobody_can_vouch(job) then
   job.doubt, job.doubt_after = history(), last_sure_seq(id)
 end

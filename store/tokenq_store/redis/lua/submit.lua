@@ -1,11 +1,12 @@
 #!lua
 -- Queues jobs in order, up to the first that is refused. Safe to repeat.
 -- Arguments: for each job: id, model or '', priority, kind, request, estimated tokens, prefix
---   hashes or '', the request's SHA-1, estimated bytes of its result, and rarer options as JSON or ''.
+--   hashes or '', the request's SHA-1, estimated bytes of its result, rarer options as JSON or '',
+--   and `own` if the id is the caller's or ''.
 -- Returns: {accepted job ids, refusal}, where refusal is empty or {word, details...}.
 -- Events: Celery's task-sent, for the front of the queue.
---include queue announce doubt resolve memory
-local FIELDS = 10
+--include queue announce doubt resolve memory archive
+local FIELDS = 11
 local ANNOUNCED_DEPTH = 1000 -- a deeper backlog would only flush Flower's history
 local RECORD = key('job', '')
 
@@ -34,6 +35,17 @@ local function find_earlier(id, options, request, fingerprint, model_name)
       or (not job.fingerprint and load(id, 'request').request == request) -- from an older client
     return id, same_model and same
   end
+end
+
+-- Whether the job that a submit may be repeating would have to come from the archive.
+local function may_be_archived(id, is_own_id, idempotency_key)
+  if not (is_own_id or idempotency_key) or not has_archive() then
+    return false
+  elseif idempotency_key and redis.call('EXISTS', key('idempotency', idempotency_key)) == 1 then
+    return false
+  end
+  return (idempotency_key and must_ask(key_name(idempotency_key)))
+    or (is_own_id and redis.call('EXISTS', RECORD .. id) == 0 and must_ask('job:' .. id))
 end
 
 local function store_options(id, options, created)
@@ -66,11 +78,14 @@ end
 local NO_OPTIONS = {}
 
 local function submit(position, id, model_name, priority, kind, request, size, prefix, fingerprint,
-    result_bytes, options)
+    result_bytes, options, own_id)
   local stored = RECORD_BYTES + #request + #options + 2 * #prefix
   options = options == '' and NO_OPTIONS or cjson.decode(options)
   models[model_name] = models[model_name] or resolve(model_name)
   local model = models[model_name]
+  if may_be_archived(id, own_id ~= '', options.key) then
+    return nil, { 'archived' }
+  end
   local earlier, same =
     find_earlier(id, options, request, fingerprint, model and model.name or model_name)
   if earlier then
@@ -91,6 +106,9 @@ local function submit(position, id, model_name, priority, kind, request, size, p
     return nil, refusal
   end
 
+  if own_id ~= '' then
+    redis.call('UNLINK', key('log', id)) -- of a job that went with a lost archive
+  end
   local created = string.format('%d', now + position) -- keeps the order within one call
   redis.call('HSET', RECORD .. id, 'request', request, 'format', PLAIN_FORMAT, 'state', 'queued',
     'model', model.name, 'base', model.base, 'priority', priority, 'created', created,

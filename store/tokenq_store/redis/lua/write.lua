@@ -73,6 +73,7 @@ for first = 3, #ARGV, NOTE_FIELDS do
     end
   elseif news == 'generated' and load(id, 'last_fence').last_fence == fence then
     redis.call('HSET', key('job', id), 'generated', detail)
+    copy_again(id)
   end
 end
 return refused

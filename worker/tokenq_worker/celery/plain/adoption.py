@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pydantic_core import to_json
 
 from tokenq_schemas.errors import (
+    ArchiveUnavailable,
     InvalidRequest,
     JobConflict,
     QueueFull,
@@ -90,7 +91,7 @@ class Adopter:
             await service.store.run(submit(row), 0)
         except QueueFull as full:
             return Verdict("overflow", full.priority) if full.model == service.model else later
-        except RedisFull:
+        except (RedisFull, ArchiveUnavailable):
             return later
         except UnknownModel as error:  # while the engine loads, it may be one of our adapters
             return later if service.phase == "loading" else _invalid(row.job_id, error)

@@ -4,6 +4,7 @@ local config = cjson.decode(ARGV[1])
 local clock = redis.call('TIME')
 local now = clock[1] * 1000000 + clock[2] -- all times in Redis are microseconds on this clock
 local SECOND = 1000000
+local CENTURY = 100 * 365 * 86400 * SECOND
 
 local function key(kind, name)
   return config.prefix .. ':' .. kind .. (name and ':' .. name or '')

@@ -1,4 +1,4 @@
---include queue announce log output follow_up doubt
+--include queue announce log output follow_up doubt archive
 local FINISH_COST = 4096
 local SHORT_LOG = 2048 -- events
 local WORTH_FOLDING = 16
@@ -47,7 +47,9 @@ local function retain(job, state, has_output)
     redis.call('HSET', record, 'fingerprint', redis.sha1hex(request))
     spend(2 * #request)
   end
-  redis.call('HDEL', record, 'request') -- only a failed job can be retried
+  if not archive().keep_requests then
+    redis.call('HDEL', record, 'request') -- only a failed job can be retried
+  end
 end
 
 -- The one way in which a job ends. `output` is a JSON list of deltas; without it the output is
@@ -90,6 +92,7 @@ local function finish(id, state, output, failure)
   retain(job, state, output)
 
   follow_up(job) -- in the same atomic write, so that no crash can lose it
+  copy_later(id)
   redis.call('HINCRBY', key('counts', job.base), state, '1')
   announce_end(job, state, failure)
 end

@@ -18,11 +18,15 @@ local function copy_record(id, copy, fields)
   redis.call('PEXPIRE', copy, ABANDONED / 1000)
 end
 
+local function webhook_entry(job)
+  return delivery_queue('webhook:' .. job.webhook .. '@' .. job.base),
+    table.concat({ job.id, job.state, job.ended }, ' ')
+end
+
 local function queue_webhook(id)
   local job = load(id, 'webhook', 'base', 'state', 'ended')
   if job.webhook and job.ended then
-    local queue = delivery_queue('webhook:' .. job.webhook .. '@' .. job.base)
-    local entry = table.concat({ id, job.state, job.ended }, ' ')
+    local queue, entry = webhook_entry(job)
     prune(queue, now - ABANDONED)
     redis.call('ZADD', queue, 'NX', now, entry)
     redis.call('PEXPIRE', queue, ABANDONED / 1000)
@@ -46,6 +50,20 @@ local function follow_up(job)
   end
   if job.celery then
     queue_celery_report(job.id)
+  end
+end
+
+-- For a job that an older tokenq ended, whose deliveries have no copies and read its record.
+local function copy_for_older_follow_up(id)
+  local job = load(id, 'webhook', 'base', 'state', 'ended')
+  if job.webhook then
+    local queue, entry = webhook_entry(job)
+    if redis.call('ZREM', delivery_queue('webhook'), id) == 1 or redis.call('ZSCORE', queue, entry) then
+      queue_webhook(id)
+    end
+  end
+  if redis.call('EXISTS', key('task', id)) > redis.call('EXISTS', key('delivery', id)) then
+    copy_record(id, key('delivery', id), RESULT_FIELDS)
   end
 end
 

@@ -90,11 +90,12 @@ local function drop_logs_if_full()
     if excess <= 0 or not has_budget() then
       return
     elseif redis.pcall('PUBSUB', 'NUMSUB', key(EVENTS, id))[2] == 0 then
-      local job = load(id, 'seq', 'parts', 'widest')
+      local job = load(id, 'base', 'parts', 'widest')
       redis.call('ZREM', key('logs'), id)
-      if job.parts or redis.call('HEXISTS', key('job', id), 'output') == 1 then
+      if not job.base or job.parts or redis.call('HEXISTS', key('job', id), 'output') == 1 then
+        local events = redis.call('XLEN', key('log', id))
         redis.call('UNLINK', key('log', id))
-        excess = excess - 4096 - job.seq * 128 - (job.parts or 0) * CALL_BYTES
+        excess = excess - 4096 - events * 128 - (job.parts or 0) * CALL_BYTES
         spend(job.widest or 0)
       end
     end

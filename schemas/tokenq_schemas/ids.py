@@ -1,0 +1,37 @@
+"""Job ids, and what can be told from one.
+
+An id that tokenq generates ends in a checksum. So Redis can tell that such a job may be in the
+archive, and keeps nothing for it; any other id takes a few bytes there. See archive.lua.
+"""
+
+import re
+from hashlib import sha1
+from secrets import token_hex
+
+_RANDOM, _CHECK = 26, 6  # hex digits
+_TENANT = re.compile(r"(key[0-9a-f]{16})\.")
+
+
+class NewJobId(str):
+    """Made just now, so no job has had it, and a submit need not ask the archive."""
+
+    __slots__ = ()
+
+
+def new_job_id(prefix: str = "") -> NewJobId:
+    random = token_hex(_RANDOM // 2)
+    return NewJobId(prefix + random + _checksum(random))
+
+
+def is_generated(job_id: str) -> bool:
+    return job_id[-_CHECK:] == _checksum(job_id[-_RANDOM - _CHECK : -_CHECK])
+
+
+def tenant_of(job_id: str) -> str | None:
+    """A gateway puts the name of the caller's key before each id."""
+    match = _TENANT.match(job_id)
+    return match[1] if match else None
+
+
+def _checksum(random: str) -> str:
+    return sha1(random.encode(), usedforsecurity=False).hexdigest()[:_CHECK]

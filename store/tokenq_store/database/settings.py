@@ -1,0 +1,21 @@
+"""The archiver's own settings. Each is also a `TOKENQ_*` variable."""
+
+import os
+from pathlib import Path
+
+from pydantic import Field
+
+from tokenq_schemas.settings import Settings
+
+
+def default_data_dir() -> Path:
+    return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share", "tokenq").expanduser()
+
+
+class ArchiverSettings(Settings):
+    database_url: str | None = Field(default=None, repr=False)
+    """`postgresql://user:password@host/name` or `sqlite:////path`. Default: see `data_dir`."""
+    data_dir: Path = Field(default_factory=default_data_dir)
+    """Holds the default database, `archive/archive.db`. Default: `~/.local/share/tokenq`."""
+    keep_requests: bool = False
+    """Keep every job's request with its result, for audit, and not only a failed job's."""

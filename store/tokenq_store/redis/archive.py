@@ -1,0 +1,130 @@
+"""What clients ask of the archive. It all goes through Redis, where an archiver answers."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from secrets import token_hex
+from typing import Literal, NamedTuple
+
+from tokenq_schemas.archive import ArchiverReport, ArchiveStatus, JobFilter, JobPage
+from tokenq_schemas.errors import ArchiveUnavailable, RedisUnavailable, TokenqError
+from tokenq_store.redis.connection import DISK_FULL
+from tokenq_store.redis.scripts import Call, Operation, Pause
+
+ListKind = Literal["list", "failed"]
+"""By time of submit; or the failed jobs that have not been retried, by time of failure."""
+
+_QUESTIONS_PER_CALL = 256
+_DELETE_SECONDS = 2
+_START_ONE = "start one with `tokenq archiver`"
+_REASONS = {
+    "up": "no archiver has answered: see the log of `tokenq archiver`",
+    "down": f"no archiver is up: {_START_ONE}",
+    "none": f"no archiver is up: {_START_ONE}",
+    "disk_full": f"Redis {DISK_FULL}",
+}
+
+
+class _State(NamedTuple):
+    archivers: list[tuple[str, str]]
+    waiting: int
+    deletes: int
+    lag_us: int
+    stored: int
+    has_scanned: int
+    is_deleting: int
+
+    @property
+    def is_working(self) -> bool:
+        return any(not problem for _, problem in self.archivers)
+
+
+def _state(deleted_id: str = "", pause: Pause | None = None) -> Operation[_State | None]:
+    reply = yield Call("archive_status", deleted_id, pause=pause)
+    return _State(*reply) if reply else None
+
+
+def status() -> Operation[ArchiveStatus | None]:
+    """None if the fleet has no archive."""
+    if (state := (yield from _state())) is None:
+        return None
+    return ArchiveStatus(
+        archivers=[
+            ArchiverReport(name=name, problem=problem or None)
+            for name, problem in sorted(state.archivers)
+        ],
+        waiting=state.waiting,
+        deletes=state.deletes,
+        lag=state.lag_us / 1e6,
+        stored=state.stored,
+    )
+
+
+def recall(
+    ids: Sequence[str], keys: Sequence[str] = (), *, outwait_outage: bool = True
+) -> Operation[list[bool]]:
+    """Has archived jobs put back in Redis for a few seconds, by id or idempotency key.
+
+    Returns for each whether it is there now. One that is not does not exist.
+    """
+    questions = [*(f"job:{job_id}" for job_id in ids), *(f"key:{key}" for key in keys)]
+    answers: list[str] = []
+    for start in range(0, len(questions), _QUESTIONS_PER_CALL):
+        answers += yield from _ask(questions[start : start + _QUESTIONS_PER_CALL], outwait_outage)
+    return [answer == "here" for answer in answers]
+
+
+def page(kind: ListKind, wanted: JobFilter) -> Operation[JobPage | None]:
+    """Of archived jobs only. None if the fleet has no archive."""
+    [answer] = yield from _ask([f"{kind}:{token_hex(8)}:{wanted.model_dump_json()}"])
+    return None if answer == "absent" else JobPage.model_validate_json(answer)
+
+
+def until_whole() -> Operation[None]:
+    """Waits until each ended job is in the archive or on its way there, so that a list has all."""
+    since, pause = time.monotonic(), None
+    while (state := (yield from _state(pause=pause))) and not state.has_scanned:
+        why = "is still being filled: try again" if state.archivers else f"is away: {_START_ONE}"
+        pause = Pause(since, ArchiveUnavailable(f"the archive {why}"), not state.is_working)
+
+
+def until_deleted(job_id: str) -> Operation[None]:
+    """Gives a working archiver a moment to remove the job, which it does in any case."""
+    pause = Pause(time.monotonic(), ArchiveUnavailable(), is_outage=False)
+    with suppress(RedisUnavailable):
+        while time.monotonic() < pause.since + _DELETE_SECONDS:
+            state = yield from _state(job_id, pause)
+            if not (state and state.is_deleting and state.is_working):
+                return
+
+
+def remind(known_id: str) -> Operation[str]:
+    """For a worker to repeat with what it returned before, at first ''. See archive_remind.lua."""
+    return str((yield Call("archive_remind", known_id)))
+
+
+def forget() -> Operation[None]:
+    if (yield Call("archive_forget")) == "in_use":
+        raise TokenqError("an archiver is up: stop it first")
+
+
+def _ask(questions: list[str], outwait_outage: bool = True) -> Operation[list[str]]:
+    since, pause = time.monotonic(), None
+    answers: dict[str, str] = {}
+    while True:
+        open_ones = [question for question in questions if question not in answers]
+        word, problem, replies = yield Call("archive_ask", *open_ones, pause=pause)
+        answers |= {
+            q: reply for q, reply in zip(open_ones, replies, strict=True) if reply != "asked"
+        }
+        if "asked" not in replies:
+            return [answers[question] for question in questions]
+        kind, _, subject = open_ones[replies.index("asked")].partition(":")
+        what = {"job": f"job {subject}", "key": "a job with this idempotency key"}.get(kind)
+        error = ArchiveUnavailable(
+            f"{f'{what} may be' if what else 'ended jobs are'} in the archive, but"
+            f" {problem or _REASONS[word]}"
+        )
+        if word in ("down", "troubled") and not outwait_outage:
+            raise error
+        pause = Pause(since, error, is_outage=word not in ("up", "none"))

@@ -1,0 +1,66 @@
+#!lua flags=allow-oom
+-- Asks the archivers, and looks for their answers. A client repeats it until it has them all.
+-- Arguments: questions: `job:<id>`, `key:<idempotency key>`, or one for a list.
+-- Returns: {a word on the archivers, the problem of one, for each question: `here` if Redis has the
+--   job, `absent` if there is none, `asked`, or the list}. The word is `up`, `down`, `troubled`,
+--   `disk_full`, or `none` if the fleet has no archive.
+--also without writes
+--include archive
+local STARTING_SECONDS = 2
+local is_new, answers = false, {}
+
+-- A Redis that has just come back empty has yet to hear from its archivers, if it has any.
+local function is_starting()
+  if has_archive() or redis.call('EXISTS', key('models')) == 1 then
+    return false
+  end
+  local info = redis.pcall('INFO', 'server')
+  return type(info) == 'string' and tonumber(info:match('uptime_in_seconds:(%d+)')) < STARTING_SECONDS
+end
+
+local function look(question)
+  local kind, subject = question:match('^(%a+):(.*)')
+  if kind == 'job' or kind == 'key' then
+    local id = kind == 'job' and subject or redis.call('GET', key('idempotency', subject))
+    question = kind == 'job' and question or key_name(subject)
+    if id and redis.call('HEXISTS', key('job', id), 'base') == 1 then
+      return 'here'
+    elseif not must_ask(question) then
+      return is_starting() and 'asked' or 'absent'
+    end
+  elseif not has_archive() then
+    return is_starting() and 'asked' or 'absent'
+  else
+    local list = redis.call('GET', key('answer', question))
+    if list then
+      return list
+    end
+  end
+  if not config.disk_full then
+    is_new = redis.call('ZADD', QUESTIONS, 'NX', now, question) == 1 or is_new
+  end
+  return 'asked'
+end
+
+for i = 2, #ARGV do
+  answers[i - 1] = look(ARGV[i])
+end
+if is_new then
+  -- Nobody waits this long, and without an archiver nothing else removes them.
+  redis.call('ZREMRANGEBYSCORE', QUESTIONS, '-inf', now - 10 * SECOND)
+  redis.call('EXPIRE', QUESTIONS, 60)
+  redis.call('PUBLISH', ARCHIVERS_CHANNEL, '')
+end
+
+local word, problem = has_archive() and 'down' or 'none', ''
+for _, archiver in ipairs(live_archivers()) do
+  if word ~= 'up' then
+    word, problem = archiver[2] == '' and 'up' or 'troubled', archiver[2]
+  end
+end
+if not archiver_listens() then
+  word = word == 'up' and 'down' or word
+elseif redis.call('EXISTS', REPORTS) == 0 then -- it has not reported since a wipe
+  word = 'up'
+end
+return { config.disk_full and 'disk_full' or word, problem, answers }

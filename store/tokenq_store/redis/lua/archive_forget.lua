@@ -1,0 +1,10 @@
+#!lua flags=allow-oom
+-- Makes the fleet one without an archive, unless an archiver is up. Safe to repeat.
+-- Returns: `forgotten` or `in_use`.
+--include archiver
+if #live_archivers() > 0 and archiver_listens() then
+  return 'in_use'
+end
+redis.call('UNLINK', ARCHIVE, NAMES, QUESTIONS, TO_COPY, TO_DELETE, ERASED, LEAVING, REPORTS)
+redis.call('HSET', ARCHIVE, 'id', '') -- or the workers would take it for a wipe; see archive_remind.lua
+return 'forgotten'

@@ -1,0 +1,35 @@
+--include archive
+
+-- What the archivers' own scripts share. `archive:erased` holds the jobs that lately left the
+-- database, by when, since an archiver may have read one just before. `archive:leaving` holds the
+-- archived jobs that an expiry alone would not remove properly, by when they are to go.
+local LEAVING = key('archive', 'leaving')
+local ERASED, TURN = key('archive', 'erased'), key('archive', 'turn')
+local ERASED_FOR = 60 * SECOND
+local QUESTION_LEASE = 2 * SECOND
+
+-- Whether this is the fleet's archive. It becomes that if the fleet has none, as after a wipe.
+local function attach(archive_id)
+  if not archive().id then
+    redis.call('HSET', ARCHIVE, 'id', archive_id)
+    archive().id = archive_id
+  end
+  return archive().id == archive_id
+end
+
+-- Whether a job that was read from the database after `read_at` has been deleted.
+local function is_deleted(id, read_at)
+  return redis.call('ZSCORE', TO_DELETE, id)
+    or (tonumber(redis.call('ZSCORE', ERASED, id)) or 0) >= read_at
+end
+
+local function is_too_late(read_at)
+  return now - read_at >= ERASED_FOR
+end
+
+-- `names` are joined by spaces. `expires` is a millisecond, or -1.
+local function remember(names, expires)
+  for name in names:gmatch('%S+') do
+    redis.call('HSET', NAMES, name_hash(name), expires)
+  end
+end
