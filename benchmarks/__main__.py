@@ -26,6 +26,7 @@ NAMES = [
     "features",
     "neighbours",
     "ceilings",
+    "archive",
 ]
 
 
