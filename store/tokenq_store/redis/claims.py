@@ -34,7 +34,7 @@ class Claim:
     prefix: str
     progress: str
     seq: int
-    start: Literal["new", "resumed", "torn"]
+    start: Literal["new", "resumed"]
     age_us: int
     format: int
     model: str

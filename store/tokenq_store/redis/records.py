@@ -61,7 +61,6 @@ LIVE_FIELDS = (
     "history",  # see doubt.lua
     "reserved",  # see memory.lua
     "widest",  # see log.lua
-    "torn_at",  # a length of its log at which it cannot go on
     "parts",  # see output.lua
     "parts_name",
     "expires",  # when the record does, if its output was left in the log

@@ -7,7 +7,9 @@ from typing import Literal, NamedTuple
 from tokenq_store.redis.scripts import CALL_BYTES, Call, Operation
 from tokenq_store.redis.workers import Held
 
-News = Literal["", "generated", "completed", "failed", "hand_back", "split", "torn"]
+News = Literal[
+    "", "generated", "completed", "failed", "hand_back", "split", "ahead", "all_ahead", "caught_up"
+]
 EVENT_COST, ENDING_COST = 256, 4096
 """Of a write's room, beyond their bytes."""
 

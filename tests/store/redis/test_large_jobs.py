@@ -143,33 +143,32 @@ def test_a_step_too_large_for_one_event_is_split(stack, hands):
     check_stream(list(job.stream()), job.result())
 
 
-def kill(stack, redis, job):
-    redis.zadd(f"{stack.prefix}:leases", {job.id: 1})
-    stack.worker(lease=0.5)
-
-
-def test_a_job_whose_worker_dies_within_a_split_step_starts_over(stack, hands, redis_server):
-    job = stack.client.submit(prompt="a", max_tokens=3)
-    [buffer] = hands.claim()
-    buffer.add({"index": 0, "text": "", "token_ids": [], "prompt_logprobs": LOGPROBS * 5000})
-    hands.write_once(buffer)
-    kill(stack, redis_server.redis, job)
-    result = job.result(timeout=60)
-    assert (result.text, result.choices[0].prompt_logprobs) == (expected_text("a", 3), None)
-
-
-def test_a_choice_is_not_finished_before_its_last_event_is_written(stack, hands, redis_server):
+@pytest.mark.parametrize("writes", range(1, 6))
+def test_what_takes_several_writes_is_logged_whole_or_not_at_all(stack, hands, writes):
+    """Here the two choices of a search, whose worker is lost after some of the writes."""
     job = stack.client.submit(prompt="a", n=2)
     [buffer] = hands.claim()
-    buffer.add({"index": 1, "text": "", "token_ids": [1]})
-    generate(buffer, 2000, logprobs=LOGPROBS)
+    for index in (0, 1):
+        buffer.add(
+            {"index": index, "text": "", "token_ids": [1] * 1500, "logprobs": LOGPROBS * 1500}
+        )
     buffer.progress.finishes = {"0": ("length", None), "1": ("stop", None)}
-    buffer.complete()
-    hands.write_once(buffer)
-    progress = json.loads(redis_server.redis.hget(f"{stack.prefix}:job:{job.id}", "progress"))
-    assert (job.status(), list(progress["finishes"])) == ("running", ["1"])
-    hands.write(buffer)
-    assert [choice.finish_reason for choice in job.result().choices] == ["length", "stop"]
+    buffer.note_progress()
+    for _ in range(writes):
+        hands.write_once(buffer)
+    hands.store.redis.zadd(f"{stack.prefix}:leases", {job.id: 1})
+    hands.store.redis.hset(f"{stack.prefix}:sweep", mapping={"at": 2**53, "grace_until": 0})
+    hands.store.run(workers.sweep(MODEL))
+
+    [second] = wait_until(hands.claim)
+    kept = writes >= 2
+    assert list(second.progress.finishes) == ["0", "1"] * kept
+    job.stop()
+    assert [len(choice.logprobs or ()) for choice in job.result().choices] == (
+        [1500] * 2 if kept else [0]
+    )
+    check_stream(list(job.stream()), job.result())
+    assert not hands.store.redis.exists(f"{stack.prefix}:ahead:{job.id}")
 
 
 def test_a_job_with_a_large_log_goes_on_at_another_worker(stack, hands, redis_server):

@@ -20,9 +20,6 @@ class DeltaMaker:
         self.advanced = False
         """Whether this attempt has added to that."""
         self._buffer = buffer
-        buffer.ranked = isinstance(request, GenerationRequest) and (
-            request.use_beam_search or request.sequences > request.choices
-        )
         self._outputs = set(request.outputs or () if isinstance(request, GenerationRequest) else ())
         self._resumption = Resumption(self.sent) if self.sent else None
         self._published = set(self.sent)

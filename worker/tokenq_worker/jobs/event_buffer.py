@@ -1,7 +1,6 @@
 """What one job has produced, on its way to Redis."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
@@ -27,8 +26,6 @@ class EventBuffer:
         self.earlier: list[Fields] = []
         self.progress = Progress.decode(claim.progress)
         self.streaming = True
-        self.ranked = False
-        """Its choices are picked together, so it cannot go on from only some of them."""
         self.ending: tuple[News, str | bytes] | None = None
         self.pending: list[Fields] = []
         self.size = 0
@@ -39,10 +36,11 @@ class EventBuffer:
         self._tokens = [0]
         """The job's tokens before the first of those events, and after each."""
         self._collected = 0
-        self._last_events: dict[int, int] = {}
-        """For each choice, how many events there were after its latest."""
-        self._within_steps: set[int] = set()
-        """The counts of events at which a step that was split is not whole."""
+        self._uncollected = 0
+        """What the other events would take of a write's room."""
+        self._put_ahead = self._all_ahead = 0
+        """How many events are in Redis's write-ahead hash, and how many when it was last closed."""
+        self._split = False
         self._refused = False
         self._progress_changed = False
         self._vouching = False
@@ -105,47 +103,60 @@ class EventBuffer:
         """Add what is new to the write, as far as it has room."""
         if self.pending:
             self.seal()
-        events, position = self._events, self._collected
-        while position < len(events) and write.room > 0:
-            event, position = events[position], position + 1
-            write.lines.append(self._line % (self._seq + position, self._tokens[position], event))
-            write.room -= len(event) + EVENT_COST
-        self._collected = position
-        if self._within_steps:
+        if self._uncollected <= CALL_BYTES:
+            self._collect_events(write, len(self._events), whole=True)
+        elif self._collected < self._all_ahead:
+            self._collect_events(write, self._all_ahead, whole=False)
+        else:
+            self._collect_ahead(write)
+        if self._split:
             self._note(write, "split")
         if not self.streaming:  # if it was ended meanwhile, its usage lacks all since a checkpoint
             self._note(write, "generated", self._tokens[-1])
-        if position < len(events):
-            self._collect_partial_progress(write)
+        if not self.all_collected:
+            self._notify(self)
         elif self._progress_changed or self._vouching or self.ending:
             progress = to_json(self.progress) if self._progress_changed else ""
             self._note(write, *(self.ending or ("", "")), progress)
+            write.room -= ENDING_COST if self.ending else 0
             self._progress_changed = self._vouching = False
 
     def rewind(self, log_length: int) -> None:
         """Send again all that follows the events which Redis still has."""
-        self._collected = max(log_length - self._seq, 0)
+        self._collected = self._put_ahead = self._all_ahead = max(log_length - self._seq, 0)
+        self._uncollected = sum(
+            len(event) + EVENT_COST for event in self._events[self._collected :]
+        )
         self.note_progress()
 
-    def _collect_partial_progress(self, write: Write) -> None:
-        """Should this worker die, the next must not take a choice that is cut short as finished."""
-        finishes = {
-            index: finish
-            for index, finish in self.progress.finishes.items()
-            if self._last_events.get(int(index), 0) <= self._collected
-        }
-        torn = self.ranked or self._collected in self._within_steps
-        progress = to_json(replace(self.progress, finishes=finishes))
-        self._note(write, "torn" if torn else "", "", progress)
-        self.note_progress()
+    def _collect_events(self, write: Write, end: int, whole: bool) -> None:
+        events, position, room = self._events, self._collected, write.room
+        while position < end and (whole or write.room > 0):
+            event, position = events[position], position + 1
+            write.lines.append(self._line % (self._seq + position, self._tokens[position], event))
+            write.room -= len(event) + EVENT_COST
+        self._uncollected -= room - write.room
+        caught_up, self._collected = self._collected < self._all_ahead <= position, position
+        if caught_up:
+            self._note(write, "caught_up")
+
+    def _collect_ahead(self, write: Write) -> None:
+        """They take several writes, so Redis gets all of them before the log gets any."""
+        position = max(self._put_ahead, self._collected)
+        while position < len(self._events) and write.room > 0:
+            event, position = self._events[position], position + 1
+            entry = b"%d %d %b" % (self._seq + position, self._tokens[position], event)
+            self._note(write, "ahead", entry)
+        self._put_ahead = position
+        if position == len(self._events):
+            self._all_ahead = position
+            self._note(write, "all_ahead", self._seq + position, to_json(self.progress))
 
     def _note(
         self, write: Write, news: News, detail: str | bytes | int = "", progress: str | bytes = ""
     ) -> None:
         write.notes.append(Note(*self.key, self._seq + self._collected, progress, news, detail))
-        write.room -= len(progress) + EVENT_COST
-        if self.ending and not isinstance(detail, int):
-            write.room -= len(detail) + ENDING_COST
+        write.room -= len(progress) + (0 if isinstance(detail, int) else len(detail)) + EVENT_COST
 
     def _seal(self, steps: list[Fields]) -> None:
         """One event for each choice, or several where one would be too large for a write."""
@@ -157,8 +168,8 @@ class EventBuffer:
                 self._seal(steps[len(steps) // 2 :])
                 return
             if len(halves := halve(steps[0])) > 1:
+                self._split = True
                 self._seal(halves[:1])
-                self._within_steps.add(len(self._events))
                 self._seal(halves[1:])
                 return
         for delta, body in zip(deltas, bodies, strict=True):
@@ -178,7 +189,7 @@ class EventBuffer:
             return
         self.size += len(event)
         self._events.append(event)
-        self._last_events[fields["index"]] = len(self._events)
+        self._uncollected += len(event) + EVENT_COST
         self._tokens.append(self._tokens[-1] + len(fields.get("token_ids", ())))
 
     def _refuse(self, code: str, message: str) -> None:

@@ -102,8 +102,6 @@ class Runner:
         request, formatting = self.formatters.prepare(job.claim.job_id, request, self.engine.info)
         job.buffer.streaming = request.stream
         deltas = DeltaMaker(request, job.buffer, formatting)
-        if job.claim.start == "torn":
-            deltas.start_over()
         try:
             await self._publish(job, request, deltas)
         except Diverged:

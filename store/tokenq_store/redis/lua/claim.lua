@@ -4,9 +4,9 @@
 -- A claim whose answer is lost is undone by its lease.
 -- Returns: for each job {id, priority, request, crashes, sequences, tokens to compute, prefix,
 --   progress, seq, how it starts, microseconds since submit, format, the model or adapter that it
---   names}. It starts `new`, `resumed`, or `torn` if its log ends where no job can go on.
+--   names}. It starts `new` or `resumed`.
 -- Events: `started`, on a job's first claim; Celery's task-received and task-started.
---include finish order
+--include finish order ahead
 local model, worker, fence, anchor = ARGV[2], ARGV[3], ARGV[4], ARGV[5]
 local most_jobs = tonumber(ARGV[6])
 local room = { slots = tonumber(ARGV[7]), tokens = tonumber(ARGV[8]) }
@@ -25,7 +25,7 @@ local function start(job)
     if seq == 0 then -- evicted or deleted
       doubt(job.id, now)
     end
-    return seq, tonumber(job.torn_at) == seq and 'torn' or 'resumed'
+    return seq, 'resumed'
   elseif job.runs then -- it starts again from nothing
     redis.call('HSET', record, 'resumed', now)
   end
@@ -58,8 +58,14 @@ local function claim_from(queue, limit)
       return
     end
     local job = load(id, 'state', 'model', 'priority', 'created', 'started', 'prefix', 'size',
-      'sequences', 'crashes', 'request', 'progress', 'due', 'deadline', 'format', 'history', 'runs',
-      'torn_at')
+      'sequences', 'crashes', 'request', 'progress', 'due', 'deadline', 'format', 'history', 'runs')
+    if job.started and job.state == 'queued' then
+      doubt_unless_held(job)
+      if not catch_up(id) then
+        return -- it is still first in line, for the next claim
+      end
+      job.progress = load(id, 'progress').progress
+    end
     spend(FINISH_COST / 2 + #(job.request or '') + #(job.progress or ''))
     dequeue(queue, job)
     if job.state == 'queued' and not expire_if_due(job) then

@@ -4,10 +4,11 @@
 --   each job with more to say: id, fence, the seq of its last event, progress as JSON or '', and
 --   news: '', or `generated` with its tokens so far, or `completed` with the output or ''
 --   if that is large, or `failed` with the failure, or `hand_back` with the reason, or `split` if a
---   step took several events, or `torn` if the write stops between events that belong together.
+--   step took several events. For ahead.lua: `ahead` with "seq tokens event", `all_ahead` with the
+--   last seq, and `caught_up` once all of those are among the lines.
 -- Returns: {id, fence, word, length of the log} for each job whose write was refused. `fenced`: the
 --   job is no longer this claim's. `behind`: Redis lost events, which must be sent again.
---include hand_back
+--include hand_back ahead
 local LINE = '((%S+) (%S+)) (%d+),(%d+) ([^\n]+)'
 local NOTE_FIELDS = 6
 
@@ -29,7 +30,8 @@ local function writable(claim, id, fence, seq)
   if length == 0 then -- evicted or deleted, and with it events that this claim cannot send again
     doubt(id, now)
     hand_back(id, 'rewound')
-    redis.call('HDEL', key('job', id), 'started', 'progress', 'torn_at')
+    redis.call('HDEL', key('job', id), 'started', 'progress')
+    redis.call('UNLINK', key('ahead', id))
     length = false
   end
   if not length or length < seq then
@@ -56,7 +58,9 @@ for first = 3, #ARGV, NOTE_FIELDS do
     if news ~= 'hand_back' then -- a repeated one may follow a claim that it allowed, and was lost
       vouch(id)
     end
-    if progress ~= '' then
+    if news == 'all_ahead' then
+      close_ahead(id, detail, progress)
+    elseif progress ~= '' then
       redis.call('HSET', key('job', id), 'progress', progress)
       redis.call('HSETNX', key('job', id), 'first_token', now)
     end
@@ -68,8 +72,10 @@ for first = 3, #ARGV, NOTE_FIELDS do
       hand_back(id, detail)
     elseif news == 'split' then
       redis.call('HSET', key('job', id), 'format', FORMAT)
-    elseif news == 'torn' then
-      redis.call('HSET', key('job', id), 'torn_at', seq)
+    elseif news == 'ahead' then
+      put_ahead(id, detail)
+    elseif news == 'caught_up' then
+      catch_up(id)
     end
   elseif news == 'generated' and load(id, 'last_fence').last_fence == fence then
     redis.call('HSET', key('job', id), 'generated', detail)

@@ -88,7 +88,8 @@ local function finish(id, state, output, failure)
     redis.call('HSET', record, 'error', failure)
   end
   redis.call('HDEL', record, 'fence', 'prefix', 'size', 'sequences', 'due', 'deadline', 'history',
-    'reserved', 'torn_at')
+    'reserved')
+  redis.call('UNLINK', key('ahead', id))
   retain(job, state, output)
 
   follow_up(job) -- in the same atomic write, so that no crash can lose it
