@@ -11,6 +11,8 @@ from tokenq_store.redis.connection import Store
 from tokenq_store.redis.records import INFO_FIELDS, JobRecord
 
 _PAGE_BYTES = 1024 * 1024
+_LARGE_BYTES = 32 * 1024
+"""Such jobs are put back one by one, as they are read, or a few hundred could fill Redis."""
 
 
 def answer_some(store: Store, database: Database, archive_id: str) -> bool:
@@ -18,14 +20,23 @@ def answer_some(store: Store, database: Database, archive_id: str) -> bool:
     if (asked := store.run(archiving.questions(archive_id))) is None:
         return False
     with database.reading() as connection:
-        answered: set[str] = set()
-        for found in jobs.find(connection, asked.ids, asked.key_digests, asked.now):
-            answered.update(store.run(archiving.restore(asked, found)))
-        store.run(archiving.deny(asked, answered))
+        _put_back(store, connection, asked)
         for question, (kind, wanted) in asked.lists.items():
             page = _page(connection, kind, wanted, asked.now)
             store.run(archiving.answer(asked, question, *page))
     return True
+
+
+def _put_back(store: Store, connection: Connection, asked: archiving.Questions) -> None:
+    wanted, large, restored = {}, set(), set()
+    for name, job_id, size in jobs.sizes(connection, asked.ids, asked.key_digests, asked.now):
+        if size <= _LARGE_BYTES or name in asked.needed:
+            wanted[job_id] = size
+        else:
+            large.add(name)
+    for found in jobs.read(connection, wanted):
+        restored.update(store.run(archiving.restore(asked, found)))
+    store.run(archiving.settle_rest(asked, restored, large))
 
 
 def _page(

@@ -36,11 +36,13 @@ class Copier:
         return bool(self._upkeep.goes_on) or self._upkeep.names_after is not None
 
     def _keep_up(self) -> None:
-        after, rows = self._upkeep.names_after, []
-        if after is not None:
-            with self._database.reading() as connection:
-                rows = jobs.names_after(connection, after, AT_ONCE)
-        self._upkeep = self._store.run(archiving.upkeep(self._archive_id, after, rows))
+        if (after := self._upkeep.names_after) is None:
+            self._upkeep = self._store.run(archiving.upkeep(self._archive_id, None, []))
+            return
+        # With the lock, so as not to miss a job that another archiver took just before a wipe.
+        with self._database.writing() as connection:
+            rows = jobs.names_after(connection, after, AT_ONCE)
+            self._upkeep = self._store.run(archiving.upkeep(self._archive_id, after, rows))
 
     def _take_turn(self, prune: bool) -> bool:
         with self._database.writing() as connection:

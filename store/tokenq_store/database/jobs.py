@@ -1,9 +1,9 @@
 """The queries on ended jobs. Each reads or writes a bounded number of rows, by an index."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import Column, ColumnElement, Connection, Row, Select, or_, select, true, union_all
+from sqlalchemy import Column, ColumnElement, Connection, Select, or_, select, true, union_all
 
 from tokenq_schemas.archive import JobFilter, Place
 from tokenq_schemas.events import State
@@ -64,16 +64,22 @@ def names_after(connection: Connection, job_id: str, most: int) -> list[Names]:
     return [Names(*row) for row in connection.execute(query.limit(most))]
 
 
-def find(
+def sizes(
     connection: Connection, ids: Sequence[str], key_digests: Sequence[str], now: int
-) -> Iterator[list[ArchivedJob]]:
-    """The jobs with these ids or keys, a few at a time."""
-    for column, values in ((jobs.c.id, ids), (jobs.c.key_digest, key_digests)):
+) -> Iterator[tuple[str, str, int]]:
+    """For each job with one of these ids or keys: the name that it was found by, id and size."""
+    for kind, column, values in (("job", jobs.c.id, ids), ("key", jobs.c.key_digest, key_digests)):
         if values:
-            query = select(jobs.c.id, jobs.c.size).where(column.in_(values), _lasts(now))
-            for group in _in_groups(connection.execute(query).all()):
-                rows = connection.execute(select(*_WHOLE).where(jobs.c.id.in_(group)))
-                yield [ArchivedJob(*row) for row in rows]
+            query = select(column.label("name"), jobs.c.id, jobs.c.size)
+            rows = connection.execute(query.where(column.in_(values), _lasts(now)))
+            yield from ((f"{kind}:{name}", job_id, size) for name, job_id, size in rows)
+
+
+def read(connection: Connection, size_by_id: dict[str, int]) -> Iterator[list[ArchivedJob]]:
+    """A few at a time."""
+    for group in _in_groups(size_by_id.items()):
+        rows = connection.execute(select(*_WHOLE).where(jobs.c.id.in_(group)))
+        yield [ArchivedJob(*row) for row in rows]
 
 
 def newest(connection: Connection, wanted: JobFilter, now: int) -> list[Place]:
@@ -121,7 +127,7 @@ def _lasts(now: int) -> ColumnElement[bool]:
 
 
 def _in_groups(
-    sizes: Sequence[Row[Any, Any]], most_bytes: int = _BYTES_AT_ONCE
+    sizes: Iterable[Sequence[Any]], most_bytes: int = _BYTES_AT_ONCE
 ) -> Iterator[list[str]]:
     group: list[str] = []
     total = 0

@@ -25,6 +25,12 @@ _REASONS = {
 }
 
 
+class Name(NamedTuple):
+    kind: Literal["job", "key"]
+    value: str
+    """A job's id, or its idempotency key."""
+
+
 class _State(NamedTuple):
     archivers: list[tuple[str, str]]
     waiting: int
@@ -61,17 +67,23 @@ def status() -> Operation[ArchiveStatus | None]:
 
 
 def recall(
-    ids: Sequence[str], keys: Sequence[str] = (), *, outwait_outage: bool = True
-) -> Operation[list[bool]]:
-    """Has archived jobs put back in Redis for a few seconds, by id or idempotency key.
+    needed: Sequence[Name], later: Sequence[Name] = (), *, outwait_outage: bool = True
+) -> Operation[list[str]]:
+    """Has archived jobs put back in Redis for a few seconds; of the `later` ones, the small.
 
-    Returns for each whether it is there now. One that is not does not exist.
+    Returns for each `here` if Redis had it, `restored`, `large`, or `absent` if there is none.
     """
-    questions = [*(f"job:{job_id}" for job_id in ids), *(f"key:{key}" for key in keys)]
+    questions = [f"{kind}:{value}" for kind, value in (*needed, *later)]
     answers: list[str] = []
     for start in range(0, len(questions), _QUESTIONS_PER_CALL):
-        answers += yield from _ask(questions[start : start + _QUESTIONS_PER_CALL], outwait_outage)
-    return [answer == "here" for answer in answers]
+        some = questions[start : start + _QUESTIONS_PER_CALL]
+        answers += yield from _ask(some, questions[: len(needed)], outwait_outage)
+    return answers
+
+
+def dismiss(job_id: str) -> Operation[None]:
+    """For a large job that was restored and has been read."""
+    yield Call("archive_dismiss", job_id)
 
 
 def page(kind: ListKind, wanted: JobFilter) -> Operation[JobPage | None]:
@@ -108,15 +120,18 @@ def forget() -> Operation[None]:
         raise TokenqError("an archiver is up: stop it first")
 
 
-def _ask(questions: list[str], outwait_outage: bool = True) -> Operation[list[str]]:
+def _ask(
+    questions: list[str], needed: Sequence[str] = (), outwait_outage: bool = True
+) -> Operation[list[str]]:
     since, pause = time.monotonic(), None
     answers: dict[str, str] = {}
     while True:
         open_ones = [question for question in questions if question not in answers]
-        word, problem, replies = yield Call("archive_ask", *open_ones, pause=pause)
-        answers |= {
-            q: reply for q, reply in zip(open_ones, replies, strict=True) if reply != "asked"
-        }
+        first = sum(question in needed for question in open_ones)
+        word, problem, replies = yield Call("archive_ask", first, *open_ones, pause=pause)
+        for question, reply in zip(open_ones, replies, strict=True):
+            if reply != "asked":
+                answers[question] = "restored" if pause and reply == "here" else reply
         if "asked" not in replies:
             return [answers[question] for question in questions]
         kind, _, subject = open_ones[replies.index("asked")].partition(":")

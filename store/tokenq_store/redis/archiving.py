@@ -101,6 +101,8 @@ def upkeep(archive_id: str, after: str | None, rows: Sequence[Names]) -> Operati
 @dataclass
 class Questions:
     now: int
+    needed: set[str]
+    """The names of jobs to put back even if they are large."""
     ids: list[str] = field(default_factory=list)
     key_digests: list[str] = field(default_factory=list)
     lists: dict[str, tuple[str, JobFilter]] = field(default_factory=dict)
@@ -108,8 +110,8 @@ class Questions:
 
 
 def questions(archive_id: str) -> Operation[Questions | None]:
-    now, texts = yield Call("archive_questions", archive_id, AT_ONCE // 2)
-    asked = Questions(now)
+    now, texts, needed = yield Call("archive_questions", archive_id, AT_ONCE // 2)
+    asked = Questions(now, set(needed))
     for text in texts:
         kind, _, subject = text.partition(":")
         if kind in ("job", "key"):
@@ -130,11 +132,12 @@ def restore(asked: Questions, found: Sequence[ArchivedJob]) -> Operation[list[st
     return list((yield Call("archive_restore", asked.now, *arguments)))
 
 
-def deny(asked: Questions, answered: set[str]) -> Operation[None]:
-    """Says that the other jobs that were asked for do not exist."""
+def settle_rest(asked: Questions, restored: set[str], large: set[str]) -> Operation[None]:
+    """Of the names that were asked for, those in neither set belong to no job."""
     names = {*(f"job:{job_id}" for job_id in asked.ids), *(f"key:{d}" for d in asked.key_digests)}
-    if absent := names - answered:
-        yield Call("archive_answer", asked.now, "", to_json(list(absent)))
+    for word, which in (("large", large), ("absent", names - restored - large)):
+        if which:
+            yield Call("archive_answer", asked.now, word, to_json(list(which)))
 
 
 def answer(

@@ -10,10 +10,10 @@ from tokenq_schemas.errors import ArchiveUnavailable, JobNotFound
 from tokenq_schemas.events import State
 from tokenq_store.redis import archive, outputs
 from tokenq_store.redis.records import JobRecord
-from tokenq_store.redis.scripts import Call, Operation, first_page, paged
+from tokenq_store.redis.scripts import CALL_BYTES, Call, Operation, first_page, paged
 
 _FAILED_PER_CALL = 5000
-_MOST_RECALLS = 3
+_MOST_RECALLS = 5
 """A job that was put back may leave again before a slow client has read it."""
 
 
@@ -37,13 +37,41 @@ def not_found(job_id: str) -> JobNotFound:
 
 def fetch_some(ids: Sequence[str], names: tuple[str, ...]) -> Operation[list[JobRecord | None]]:
     """The records of the first of these jobs, at least one: about as many as make a megabyte."""
-    for _ in range(_MOST_RECALLS):
-        records = yield from fetch_some_live(ids, names)
-        missing = [job_id for job_id, record in zip(ids, records, strict=False) if record is None]
-        if not (missing and any((yield from archive.recall(missing)))):
+    records = yield from fetch_some_live(ids, names)
+    ids, answers = ids[: len(records)], dict[str, str]()
+    for attempt in range(_MOST_RECALLS + 1):
+        missing = [
+            job_id
+            for job_id, record in zip(ids, records, strict=False)
+            if record is None and answers.get(job_id) != "absent"
+        ]
+        if not missing:
             return records
-        ids = ids[: len(records)]
-    return (yield from fetch_some_live(ids, names))
+        if attempt and missing[0] != ids[0]:
+            return records[: ids.index(missing[0])]
+        if attempt < _MOST_RECALLS:
+            first, *later = (archive.Name("job", job_id) for job_id in missing)
+            found = yield from archive.recall([first], later)
+            answers |= zip(missing, found, strict=True)
+            if set(found) != {"absent"}:
+                records = yield from _fetch_recalled(ids, names, answers)
+    if answers[ids[0]] == "here":  # but its output has been removed behind our back
+        return [None]
+    raise ArchiveUnavailable(f"job {ids[0]} keeps leaving Redis before this client has read it")
+
+
+def _fetch_recalled(
+    ids: Sequence[str], names: tuple[str, ...], answers: dict[str, str]
+) -> Operation[list[JobRecord | None]]:
+    records = yield from fetch_some_live(ids, names)
+    last = records[-1]  # an output in parts ends the page
+    if (
+        last
+        and answers.get(last.id) == "restored"
+        and len(last.fields.get("output") or "") > CALL_BYTES
+    ):
+        yield from archive.dismiss(last.id)
+    return records
 
 
 def fetch_some_live(
@@ -115,9 +143,11 @@ def delete_one(job_id: str) -> Operation[None]:
     is_archived = record and record.fields["archived"]
     with suppress(ArchiveUnavailable):  # then it may exist, and must go if it does
         if record is None:
-            [is_archived] = yield from archive.recall([job_id], outwait_outage=False)
-            if not is_archived:
+            # As for later: that it exists is enough, and a large one can stay where it is.
+            names = [archive.Name("job", job_id)]
+            if (yield from archive.recall([], names, outwait_outage=False)) == ["absent"]:
                 raise not_found(job_id)
+            is_archived = True
     yield from delete([job_id])
     if is_archived:
         yield from archive.until_deleted(job_id)

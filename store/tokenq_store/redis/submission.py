@@ -142,8 +142,13 @@ def _submit_rows(rows: list[Row], accepted: list[str]) -> Operation[None]:
         if refusal != ["archived"]:
             raise _refusal_error(refusal)
         rows = rows[len(ids) :]
-        keys = (from_json(row.options).get("key") for row in rows if row.options)
-        yield from archive.recall([r.job_id for r in rows if r.own_id], list(filter(None, keys)))
+        yield from archive.recall(_names(rows[0]), [n for row in rows[1:] for n in _names(row)])
+
+
+def _names(row: Row) -> list[archive.Name]:
+    key = row.options and from_json(row.options).get("key")
+    names = [archive.Name("job", row.job_id)] if row.own_id else []
+    return [*names, archive.Name("key", key)] if key else names
 
 
 def _in_calls(rows: list[Row]) -> Iterator[list[Row]]:
@@ -169,10 +174,9 @@ def retry(make_row: RowMaker, job_id: str) -> Operation[str]:
         "idempotency_key": f"retry:{job_id}:{record.fields['created']}",
     }
     new_id = yield from submit(make_row(parse_request(request)))
-    while (yield Call("retried", job_id)) == "unknown" and any(
-        (yield from archive.recall([job_id]))
-    ):
-        pass  # it left Redis meanwhile
+    while (yield Call("retried", job_id)) == "unknown":  # it has left Redis meanwhile
+        if (yield from jobs.fetch_many([job_id], ("state",))) == [None]:
+            break
     return new_id
 
 

@@ -11,6 +11,8 @@ from tests.store.redis.conftest import Hands
 from tokenq import EventsExpired, JobConflict, JobFailed, JobNotFound
 from tokenq_schemas.ids import new_job_id
 from tokenq_store.redis import writes
+from tokenq_store.redis.jobs import fetch_some
+from tokenq_store.redis.records import RESULT_FIELDS
 from tokenq_worker.engines.fake import expected_text
 
 ODD = 'nul \0 quote " slash / é 😀 \u2028'
@@ -158,6 +160,21 @@ def test_a_large_output_comes_back_whole(running):
     # The worker may have been folding it, in parts that it has then left to expire.
     assert all(running.redis.ttl(key) <= 60 for key in running.redis.keys("*:output:*"))
     assert job.result() == before
+
+
+def test_large_jobs_come_back_one_by_one_as_they_are_read(running):
+    large = {"prompt": "a", "n": 4, "max_tokens": 20, "logprobs": 20}
+    requests = [(large if n % 3 else {"prompt": "a"}) | {"job_id": f"one-{n}"} for n in range(12)]
+    jobs = running.client.submit_many(requests)
+    before = list(running.client.results(jobs))
+    running.gone(*jobs)
+    [first] = running.client.run(fetch_some([job.id for job in jobs[1:]], RESULT_FIELDS))
+    assert first.result() == before[1]
+    assert sorted(running.redis.keys("tokenq:job:one-*")) == [
+        f"tokenq:job:one-{n}" for n in (1, 3, 6, 9)
+    ]
+    assert [job.id for job in running.client.submit_many(requests)] == [job.id for job in jobs]
+    assert list(running.client.results(jobs)) == before
 
 
 def test_an_output_that_is_only_in_its_log_is_archived_folded(fleet):

@@ -92,6 +92,15 @@ def test_with_the_archiver_down_nothing_is_lost_and_the_errors_say_so(fleet):
     assert fleet.rows() == {archived.id, keyed.id, "new"}
 
 
+def test_results_that_expire_while_no_archiver_is_up_leave_the_line(fleet):
+    fleet.archiver().kill()
+    fleet.ended(fleet.new_client(result_ttl=0.01))
+    fleet.ended()
+    assert fleet.client.archive().waiting == 2
+    fleet.worker(wait=False)
+    wait_until(lambda: fleet.client.archive().waiting == 1)
+
+
 def test_with_the_database_down_or_full_nothing_is_lost_and_the_status_says_so(fleet):
     archiver = fleet.archiver()
     with fleet.database_failing(archiver):

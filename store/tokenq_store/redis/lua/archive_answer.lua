@@ -1,9 +1,10 @@
 #!lua flags=allow-oom
--- Answers questions with a list of jobs, or with "there is no such job". Safe to repeat.
--- Arguments: the time at which they were taken, the list's cursor as JSON or '' for no such job,
---   the questions as a JSON list, then the id and JobInfo of each job.
+-- Answers questions with a word or with a list of jobs. Safe to repeat.
+-- Arguments: the time at which they were taken; `absent`, `large`, or the list's cursor as JSON; the
+--   questions as a JSON list; then the id and JobInfo of each job.
 --include archiver
 local read_at, cursor, questions = tonumber(ARGV[2]), ARGV[3], cjson.decode(ARGV[4])
+local word = (cursor == 'absent' or cursor == 'large') and cursor
 local KEPT_MILLISECONDS = 2000
 
 local function page_for(question)
@@ -20,10 +21,9 @@ end
 for _, question in ipairs(is_too_late(read_at) and {} or questions) do
   -- Else the job has been archived since, or another archiver has taken the question up.
   local is_mine = tonumber(redis.call('ZSCORE', QUESTIONS, question)) == read_at + QUESTION_LEASE
-  if is_mine or cursor ~= '' then
+  if is_mine or not word then
     redis.call('ZREM', QUESTIONS, question)
-    redis.call('SET', key('answer', question), cursor == '' and '' or page_for(question),
-      'PX', KEPT_MILLISECONDS)
+    redis.call('SET', key('answer', question), word or page_for(question), 'PX', KEPT_MILLISECONDS)
   end
 end
 return 'answered'

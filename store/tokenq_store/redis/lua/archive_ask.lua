@@ -1,11 +1,13 @@
 #!lua flags=allow-oom
 -- Asks the archivers, and looks for their answers. A client repeats it until it has them all.
--- Arguments: questions: `job:<id>`, `key:<idempotency key>`, or one for a list.
+-- Arguments: how many of the first questions are needed now, then the questions: `job:<id>`,
+--   `key:<idempotency key>`, or one for a list. A large job is put back only if it is needed now.
 -- Returns: {a word on the archivers, the problem of one, for each question: `here` if Redis has the
---   job, `absent` if there is none, `asked`, or the list}. The word is `up`, `down`, `troubled`,
---   `disk_full`, or `none` if the fleet has no archive.
+--   job, `absent` if there is none, `large`, `asked`, or the list}. The word is `up`, `down`,
+--   `troubled`, `disk_full`, or `none` if the fleet has no archive.
 --also without writes
 --include archive
+local needed = tonumber(ARGV[2])
 local STARTING_SECONDS = 2
 local is_new, answers = false, {}
 
@@ -18,7 +20,7 @@ local function is_starting()
   return type(info) == 'string' and tonumber(info:match('uptime_in_seconds:(%d+)')) < STARTING_SECONDS
 end
 
-local function look(question)
+local function look(question, is_needed)
   local kind, subject = question:match('^(%a+):(.*)')
   if kind == 'job' or kind == 'key' then
     local id = kind == 'job' and subject or redis.call('GET', key('idempotency', subject))
@@ -27,6 +29,10 @@ local function look(question)
       return 'here'
     elseif not must_ask(question) then
       return is_starting() and 'asked' or 'absent'
+    elseif not is_needed and redis.call('GET', key('answer', question)) == 'large' then
+      return 'large'
+    elseif is_needed and not config.disk_full then
+      redis.call('SET', key('needed', question), 1, 'PX', 2000)
     end
   elseif not has_archive() then
     return is_starting() and 'asked' or 'absent'
@@ -42,8 +48,8 @@ local function look(question)
   return 'asked'
 end
 
-for i = 2, #ARGV do
-  answers[i - 1] = look(ARGV[i])
+for i = 1, #ARGV - 2 do
+  answers[i] = look(ARGV[i + 2], i <= needed)
 end
 if is_new then
   -- Nobody waits this long, and without an archiver nothing else removes them.

@@ -6,8 +6,10 @@
 -- Returns: the names of those that exist.
 --include archiver output
 local read_at = tonumber(ARGV[2])
-local STAYS, FIELDS = 5 * SECOND, 7
-local TO_READ_A_PART = 0.1 * SECOND
+local FIELDS = 7
+local limit, used = memory()
+local STAYS = limit and used > limit / 2 and SECOND / 2 or 5 * SECOND
+local TO_READ_A_PART = SECOND / 4
 local names = {}
 
 local function put_back(id, expires, fields, staged, count, last)

@@ -52,7 +52,7 @@ end
 -- For a name that no job in Redis has: whether only an archiver can say if there is such a job.
 local function must_ask(name)
   local id = name:match('^job:(.*)')
-  if not has_archive() or redis.call('EXISTS', key('answer', name)) == 1
+  if not has_archive() or redis.call('GET', key('answer', name)) == 'absent'
     or (id and redis.call('ZSCORE', TO_DELETE, id)) then
     return false
   elseif not archive().has_names or (id and is_generated(id)) then
