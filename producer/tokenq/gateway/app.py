@@ -45,7 +45,7 @@ def create_app(settings: GatewaySettings) -> FastAPI:
     @app.get("/health", responses={503: {"model": ErrorBody}})
     async def health() -> dict[str, str]:
         """Whether the gateway reaches Redis. It needs no key."""
-        await client.failed(1)
+        await client.archive()  # one small script, which needs no archiver
         return {"status": "ok"}
 
     handle_errors(app)

@@ -32,7 +32,6 @@ _STATUSES: dict[type[Exception], tuple[int, str]] = {
     errors.QueueFull: (429, "queue_full"),
     errors.StreamReset: (500, "stream_reset"),
     errors.NoWorker: (503, "no_worker"),
-    errors.ArchiveUnavailable: (503, "archive_unavailable"),
     errors.JobExpired: (504, "timeout"),
 }
 
@@ -105,6 +104,10 @@ def translate(error: Exception) -> ApiError:
             # The cause names Redis's address, so it goes to the operator and not to the caller.
             log.error("%s", error)
             return ApiError(503, "unavailable", "the job store is unavailable: try again later")
+        case errors.ArchiveUnavailable():
+            log.error("%s", error)  # likewise, it may name the database
+            message = "this needs the archive of ended jobs, and no archiver answers"
+            return ApiError(503, "archive_unavailable", message)
     problem = ApiError(*_STATUSES.get(type(error), (500, "internal_error")), str(error))
     if isinstance(error, errors.QueueFull):
         problem.headers["retry-after"] = str(math.ceil(error.retry_after))

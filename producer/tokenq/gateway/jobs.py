@@ -12,6 +12,7 @@ from tokenq.gateway.caller import JOB_HEADER, Caller, KeyHolder, Reader
 from tokenq.gateway.document import EVENT_STREAM, takes
 from tokenq.gateway.errors import documented, invalid, translate
 from tokenq.gateway.streaming import Deferred, EventStream, batches, hold, unless
+from tokenq_schemas.archive import JobFilter, JobPage
 from tokenq_schemas.errors import TokenqError, WaitTimeout
 from tokenq_schemas.events import Event
 from tokenq_schemas.requests import parse_request
@@ -21,6 +22,7 @@ router = APIRouter(prefix="/v1/jobs", tags=["Jobs"], responses=documented(404))
 
 MAX_WAIT = 300
 MAX_TOKEN_LIFETIME = 86400
+_UNCACHED = {"cache-control": "no-store"}
 _RECONNECT = b"retry: 1000\n\n"
 
 
@@ -47,6 +49,19 @@ async def submit(caller: KeyHolder, idempotency_key: Annotated[str, Header()] = 
     response = _shown(caller, await job.info(), 202)
     response.headers["location"] = f"{router.prefix}/{caller.tenant.outer_id(job.id)}"
     return response
+
+
+@router.get("", response_model=JobPage)
+async def list_jobs(caller: KeyHolder, wanted: Annotated[JobFilter, Query()]) -> Response:
+    """The key's jobs, the latest submitted first. Those that have ended need an archiver."""
+    tenant = caller.tenant.name or wanted.tenant
+    page = JobPage(jobs=[], cursor=None)
+    if wanted.tenant in (None, tenant):
+        own = wanted.model_copy(update={"tenant": tenant})
+        page = await caller.gateway.client.jobs_page(**own.model_dump())
+    for job in page.jobs:
+        job.job_id = caller.tenant.outer_id(job.job_id)
+    return Response(page.to_json(), 200, _UNCACHED, "application/json")
 
 
 @router.get("/{job_id}", response_model=Result | JobInfo)
@@ -128,7 +143,7 @@ async def _result_of(caller: Caller, job: AsyncJob, wait: float | None = None) -
 
 def _shown(caller: Caller, job: JobInfo, status: int = 200) -> Response:
     job.job_id = caller.tenant.outer_id(job.job_id)
-    headers = {JOB_HEADER: job.job_id, "cache-control": "no-store"}
+    headers = {JOB_HEADER: job.job_id, **_UNCACHED}
     return Response(job.to_json(), status, headers, "application/json")
 
 

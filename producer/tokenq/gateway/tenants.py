@@ -8,12 +8,12 @@ import hashlib
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from secrets import token_hex
 from typing import TypeVar
 
 import jwt
 
 from tokenq.gateway.errors import ApiError, invalid
+from tokenq_schemas.ids import new_job_id
 from tokenq_schemas.requests import JobFields
 
 R = TypeVar("R", bound=JobFields)
@@ -33,6 +33,11 @@ class Tenant:
         derived = hashlib.scrypt(key.encode(), salt=b"tokenq", n=2**12, r=8, p=1, dklen=40)
         return cls(f"key{derived[:8].hex()}.", derived[8:])
 
+    @property
+    def name(self) -> str | None:
+        """As a list of jobs is filtered by it. None where the gateway has no keys."""
+        return self.namespace.rstrip(".") or None
+
     def inner_id(self, job_id: str) -> str:
         """Takes either form, as webhooks and Flower show the inner one."""
         return self.namespace + self.outer_id(job_id)
@@ -46,10 +51,10 @@ class Tenant:
             return request
         if len(request.job_id or "") > MAX_JOB_ID:
             raise invalid(f"job_id: the limit is {MAX_JOB_ID} characters")
-        key = request.idempotency_key
+        job_id, key = request.job_id, request.idempotency_key
         return request.model_copy(
             update={
-                "job_id": self.inner_id(request.job_id or token_hex(16)),
+                "job_id": self.inner_id(job_id) if job_id else new_job_id(self.namespace),
                 "idempotency_key": key and self._private(key),
                 "cache_salt": self._private(request.cache_salt or ""),
             }

@@ -26,6 +26,7 @@ def test_a_wrong_method_is_told_the_right_ones(http):
 @pytest.mark.slow
 def test_schemathesis_finds_nothing(stack):
     stack.client.register_model("idle")
+    stack.archiver()
     gateway = Gateway(stack, api_keys="key", worker_patience=0.01, max_queued=1)
     stack.client.submit(prompt="fills the queue, so that no generated request runs for ever")
     done = subprocess.run(
