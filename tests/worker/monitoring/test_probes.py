@@ -89,6 +89,28 @@ def test_a_stuck_event_loop_is_hung(stack, tmp_path):
     worker.wait_for(lambda: probe(worker) == ("ready", 200, 200))
 
 
+def test_the_archives_lag_and_redis_memory(own_stack, own_redis):
+    own_redis.redis.config_set("maxmemory", "1gb")
+    worker = start(own_stack)
+    metrics = scrape(worker.http)
+    assert 0 < metrics["tokenq_redis_memory_bytes",] < 2**30
+    assert metrics["tokenq_redis_memory_limit_bytes",] == 2**30
+    assert ("tokenq_archive_lag_seconds",) not in metrics
+
+    archiver = own_stack.archiver()
+    archiver.signal(signal.SIGTERM)
+    archiver.wait()
+    own_stack.client.submit(prompt="a").result()
+    metrics = scrape(worker.http)
+    assert (metrics["tokenq_archivers",], metrics["tokenq_archive_waiting", "store"]) == (0, 1)
+    assert metrics["tokenq_archive_lag_seconds",] > 0
+
+    own_stack.archiver()
+    worker.wait_for(lambda: scrape(worker.http)["tokenq_archive_stored_total",] == 1)
+    metrics = scrape(worker.http)
+    assert (metrics["tokenq_archivers",], metrics["tokenq_archive_lag_seconds",]) == (1, 0)
+
+
 def test_metrics_need_a_token_on_an_address_not_known_to_be_loopback(stack):
     worker = start(stack, probe_host="127.1")  # the socket reads this as 127.0.0.1
     assert probe(worker) == ("ready", 200, 200)

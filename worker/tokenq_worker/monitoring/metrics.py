@@ -1,15 +1,18 @@
 """Prometheus metrics: the fleet's as Redis has them, this worker's, and vLLM's own."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import get_args
 
 from prometheus_client import REGISTRY, CollectorRegistry, Histogram, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
+from tokenq_schemas.archive import ArchiveStatus
 from tokenq_schemas.errors import TokenqError
 from tokenq_schemas.events import State
 from tokenq_schemas.fleet import ModelStatus, Phase
 from tokenq_schemas.requests import PRIORITIES
+from tokenq_store.redis import archive, memory
 from tokenq_store.redis.connection import Store
 from tokenq_store.redis.models import overview
 from tokenq_worker.service import Service
@@ -54,6 +57,10 @@ class Metrics:
             "tokenq_redis_up", "Whether Redis answered this scrape.", models is not None
         )
         yield from _of_fleet(models or [])
+        if models is not None:
+            with suppress(TokenqError):  # an ACL may forbid the second
+                yield from _of_archive(self._store.run(archive.status(), retry_for=0))
+                yield from _of_memory(self._store.run(memory.usage(), retry_for=0))
 
     def _of_worker(self) -> Iterator[Metric]:
         service, current = self._service, self._phase()
@@ -67,6 +74,29 @@ class Metrics:
         tokens = CounterMetricFamily("tokenq_tokens", "Tokens that it generated.", labels=["model"])
         tokens.add_metric([service.model], service.tally.tokens)
         yield from (phases, jobs, tokens)
+
+
+def _of_archive(status: ArchiveStatus | None) -> Iterator[Metric]:
+    if status is None:
+        return
+    working = sum(not archiver.problem for archiver in status.archivers)
+    yield GaugeMetricFamily("tokenq_archivers", "Archivers that are working.", working)
+    yield GaugeMetricFamily(
+        "tokenq_archive_lag_seconds", "The wait of the oldest job or delete.", status.lag
+    )
+    waiting = GaugeMetricFamily(
+        "tokenq_archive_waiting", "Jobs that wait for the archiver.", labels=["action"]
+    )
+    waiting.add_metric(["store"], status.waiting)
+    waiting.add_metric(["delete"], status.deletes)
+    yield waiting
+    yield CounterMetricFamily("tokenq_archive_stored", "Jobs that were archived.", status.stored)
+
+
+def _of_memory(usage: memory.Memory) -> Iterator[Metric]:
+    yield GaugeMetricFamily("tokenq_redis_memory_bytes", "Redis's memory in use.", usage.used)
+    if usage.limit:
+        yield GaugeMetricFamily("tokenq_redis_memory_limit_bytes", "Its maxmemory.", usage.limit)
 
 
 def _of_fleet(models: list[ModelStatus]) -> list[Metric]:
