@@ -32,7 +32,7 @@ class Worker(Process):
 class Archiver(Process):
     def __init__(self, stack, flags, settings):
         self._stack = stack
-        argv = [sys.executable, "-m", "tokenq_store.database", *flags]
+        argv = [sys.executable, "-m", "tokenq", "archiver", *flags]
         env = stack.env(**{"data_dir": stack.folder} | settings)
         super().__init__(argv, stack.folder / f"archiver-{token_hex(3)}.log", env)
 

@@ -9,20 +9,24 @@ from tokenq_schemas.errors import TokenqError
 
 PROGRAMS = {"worker": "tokenq_worker", "flower": "tokenq_worker.celery.flower.main"}
 
-# Extra: the modules by which to tell that it is there, and the extra to ask for.
+WRONG_DATABASE = 9
+"""The exit code of an archiver whose database is not the fleet's."""
+
+# Part: the modules by which to tell that it is there, and the extra to ask for.
 _EXTRAS = {
     "worker": (("celery", "structlog"), "[gpu] or [cpu]"),
     "flower": (("celery", "flower"), "[flower]"),
     "gateway": (("fastapi", "jwt", "uvicorn"), "[gateway]"),
+    "archiver": (("alembic", "psycopg", "sqlalchemy"), "[archive]"),
 }
 
 
-def require(extra: str) -> None:
+def require(part: str) -> None:
     """Raises, saying what to install, if an extra is missing."""
-    modules, name = _EXTRAS[extra]
+    modules, name = _EXTRAS[part]
     if not all(map(find_spec, modules)):
         raise TokenqError(
-            f"the {extra} is not installed: install tokenq again with the extra {name}, as its"
+            f"the {part} is not installed: install tokenq again with the extra {name}, as its"
             " docs/install.md shows"
         )
 

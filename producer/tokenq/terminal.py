@@ -17,6 +17,11 @@ def one_line(text: str) -> str:
     return harmless(" ".join(text.split()))
 
 
+def size(count: int) -> str:
+    """Bytes, in the units of Redis's own settings."""
+    return f"{count / 2**30:,.1f} GB" if count >= 2**30 else f"{count / 2**20:,.1f} MB"
+
+
 def note(message: str) -> None:
     """A line for the person, beside the output."""
     print(f"tokenq: {one_line(message)}", file=sys.stderr, flush=True)

@@ -16,7 +16,7 @@ PACKAGES = [
     "producer/tokenq",
     "worker/tokenq_worker",
 ]
-HEAVY = {"celery", "kombu", "flower", "fastapi", "uvicorn", "vllm", "torch", "numpy"}
+HEAVY = {"celery", "kombu", "flower", "fastapi", "uvicorn", "vllm", "torch", "numpy", "sqlalchemy"}
 
 APP = """
 import asyncio, json, sys
@@ -85,6 +85,8 @@ def test_the_plain_install_runs_jobs_in_an_app(version, wheel, install, program,
     assert report["texts"] == [expected_text("sync"), expected_text("async")]
     assert HEAVY.isdisjoint(report["installed"])
     assert "scripted" in output(programs / "tokenq", "status", **outside)
+    refusal = subprocess.run([programs / "tokenq", "archiver"], capture_output=True, **outside)
+    assert (refusal.returncode, b"the extra [archive]" in refusal.stderr) == (1, True)
 
 
 def test_the_client_loads_nothing_heavy_even_where_it_is_installed():

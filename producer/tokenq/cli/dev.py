@@ -1,17 +1,27 @@
 """`tokenq dev`."""
 
-import os
+import re
 import shlex
 from contextlib import suppress
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tokenq.cli.common import RedisUrl
+from tokenq.cli.common import DataDir, Prefix, RedisUrl, given
 from tokenq.dev import DEFAULT_MODEL, DevStack, print_summary
 from tokenq.terminal import note, write
 from tokenq_schemas.settings import Settings
+from tokenq_store.database.settings import ArchiverSettings
+
+_LEAST_MEMORY = 8 * 2**20
+
+
+def _bytes(text: str) -> int:
+    match = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?([mg])(?:i?b)?", text.lower())
+    count = int(float(match[1]) * {"m": 2**20, "g": 2**30}[match[2]]) if match else 0
+    if count < _LEAST_MEMORY:
+        raise typer.BadParameter(f"{text!r:.60} is not a size from 8mb up, such as 512mb or 2gb")
+    return count
 
 
 def dev(
@@ -34,32 +44,39 @@ def dev(
             help="0 picks a free one.",
         ),
     ] = 5555,
-    data_dir: Annotated[
-        Path | None,
+    data_dir: DataDir = None,
+    redis_memory: Annotated[
+        int | None,
         typer.Option(
-            metavar="FOLDER",
-            envvar="TOKENQ_DATA_DIR",
-            help="For Redis's data and the logs. Default: ~/.local/share/tokenq.",
+            metavar="SIZE",
+            parser=_bytes,
+            envvar="TOKENQ_REDIS_MEMORY",
+            help="The limit of the Redis that it starts, such as 2gb. Default: a quarter of the"
+            " machine's memory.",
         ),
     ] = None,
+    no_archiver: Annotated[
+        bool, typer.Option("--no-archiver", help="Start no archiver: results stay in Redis.")
+    ] = False,
     redis_url: RedisUrl = None,
-    prefix: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Default: TOKENQ_PREFIX, or tokenq.")
-    ] = None,
+    prefix: Prefix = None,
 ) -> None:
-    """Run Redis, a worker, Flower and the gateway until Ctrl-C.
+    """Run Redis, the archiver, a worker, Flower and the gateway until Ctrl-C.
 
-    A Redis that answers at the URL is used; otherwise one is started. Any other flag goes to
-    `tokenq worker`, and so to vLLM.
+    A Redis that answers at the URL is used; otherwise one is started. The data folder gets its
+    files, the archive and the logs. Any other flag goes to `tokenq worker`, and so to vLLM.
     """
-    flags = {"model": model, "redis_url": redis_url, "prefix": prefix}
-    settings = Settings(**{name: value for name, value in flags.items() if value})  # type: ignore[arg-type]
+    flags = given(model=model, data_dir=data_dir, redis_url=redis_url, prefix=prefix)
+    settings = ArchiverSettings(**flags)
     stack = DevStack(
-        data_dir or Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share", "tokenq"),
+        settings.data_dir,
         model=settings.model or DEFAULT_MODEL,
         worker_flags=worker_flags or (),
         redis_url=settings.redis_url,
+        redis_memory=redis_memory,
         prefix=settings.prefix,
+        archiver=not no_archiver,
+        database_url=settings.database_url,
         flower_port=flower_port,
         gateway_port=gateway_port,
     )

@@ -2,6 +2,8 @@
 
 from enum import IntEnum
 
+from tokenq.programs import WRONG_DATABASE
+
 
 class Exit(IntEnum):
     OK = 0
@@ -13,6 +15,7 @@ class Exit(IntEnum):
     CANCELLED = 6
     EXPIRED = 7
     READ_AGAIN = 8
+    WRONG_DATABASE = WRONG_DATABASE
     INTERRUPTED = 130
     CLOSED_PIPE = 141
 
@@ -36,11 +39,13 @@ def explain(error: Exception) -> tuple[Exit, str]:
         errors.NoWorker: Exit.STILL_GOING,
         errors.RedisUnavailable: Exit.UNAVAILABLE,
         errors.RedisFull: Exit.UNAVAILABLE,
+        errors.ArchiveUnavailable: Exit.UNAVAILABLE,
         errors.QueueFull: Exit.UNAVAILABLE,
         errors.JobCancelled: Exit.CANCELLED,
         errors.JobExpired: Exit.EXPIRED,
         errors.StreamReset: Exit.READ_AGAIN,
         errors.EventsExpired: Exit.READ_AGAIN,
+        errors.WrongDatabase: Exit.WRONG_DATABASE,
         errors.TokenqError: Exit.FAILED,
         OSError: Exit.FAILED,
     }

@@ -69,7 +69,7 @@ def cancel(job_ids: JobIds, as_json: AsJson = False, redis_url: RedisUrl = None)
 
 
 def delete(job_ids: JobIds, as_json: AsJson = False, redis_url: RedisUrl = None) -> None:
-    """Remove all that Redis holds of jobs, and cancel those that have not ended."""
+    """Remove jobs from Redis and the archive, and cancel those that have not ended."""
 
     def remove(job: Job) -> str:
         job.delete()

@@ -2,19 +2,22 @@
 
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 from rich.console import Console, Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from tokenq.terminal import one_line
+from tokenq.terminal import one_line, write_json
 from tokenq_schemas.events import State
 from tokenq_schemas.fleet import ModelStatus, QueueStatus, WorkerReport
+from tokenq_schemas.output import Record
 from tokenq_schemas.requests import PRIORITIES
-from tokenq_schemas.results import JobInfo
+from tokenq_schemas.results import JobInfo, Run
 
+R = TypeVar("R", bound=Record)
 _COLOURS = {
     **dict.fromkeys(("completed", "stopped", "ready"), "green"),
     **dict.fromkeys(("running", "loading", "draining"), "yellow"),
@@ -32,14 +35,44 @@ def console() -> Console:
     return _Console(width=None if sys.stdout.isatty() else _NEVER_WRAPPED)
 
 
+def show(records: list[R], draw: Callable[[Sequence[R]], RenderableType], as_json: bool) -> None:
+    if as_json:
+        for record in records:
+            write_json(record.model_dump_json())
+    else:
+        console().print(draw(records))
+
+
 def jobs(infos: Sequence[JobInfo]) -> RenderableType:
+    """For a list, with the runs of only those jobs that have moved."""
+    return _jobs(infos, [job for job in infos if any(run.moved for run in job.runs)])
+
+
+def stories(infos: Sequence[JobInfo]) -> RenderableType:
+    return _jobs(infos, [job for job in infos if job.runs])
+
+
+def _jobs(infos: Sequence[JobInfo], told: Sequence[JobInfo]) -> RenderableType:
     table = _table(["Job", "State", "Model", "Age", "Waited", "Ran", "Tries"], map(_job_row, infos))
     errors = [
         Text(one_line(f"{job.job_id}: {job.error.code}: {job.error.message}"))
         for job in infos
         if job.error
     ]
-    return Group(table, *([Text(), *errors] if errors else []))
+    runs = [part for job in told for part in (Text(), *_runs(job))]
+    return Group(table, *runs, *([Text(), *errors] if errors else []))
+
+
+def _runs(job: JobInfo) -> Iterable[RenderableType]:
+    yield Text(one_line(job.job_id), "bold")
+    rows = (_run_row(run, job.status) for run in job.runs)
+    yield Padding.indent(_table(["Run", "Worker", "Started", "Ran", "Then"], rows), 2)
+
+
+def _run_row(run: Run, status: State) -> list[object]:
+    started = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(run.started_at))
+    ran = duration((run.ended_at or time.time()) - run.started_at)
+    return [run.number, run.worker, started, ran, run.moved or (status if run.ended_at else "-")]
 
 
 def _job_row(job: JobInfo) -> list[object]:
@@ -47,7 +80,7 @@ def _job_row(job: JobInfo) -> list[object]:
     so_far = age if total is None else total
     ran = None if waited is None else so_far - waited
     times = (age, so_far if waited is None else waited, ran)
-    return [job.job_id, job.status, job.model, *map(_duration, times), job.attempts]
+    return [job.job_id, job.status, job.model, *map(duration, times), job.attempts]
 
 
 def fleet(models: Sequence[ModelStatus]) -> RenderableType:
@@ -77,12 +110,12 @@ def _model(model: ModelStatus) -> Iterable[RenderableType]:
 
 
 def _worker_row(worker: WorkerReport) -> list[object]:
-    rate, up = f"{worker.tokens_per_second:,.0f}", _duration(time.time() - worker.started_at)
+    rate, up = f"{worker.tokens_per_second:,.0f}", duration(time.time() - worker.started_at)
     return [worker.name, worker.phase, worker.jobs, worker.slots or "-", rate, up]
 
 
 def _queue(priority: str, queue: QueueStatus) -> str:
-    oldest = f" (oldest {_duration(queue.oldest_age)})" if queue.depth else ""
+    oldest = f" (oldest {duration(queue.oldest_age)})" if queue.depth else ""
     return f"{queue.depth:,} {priority}{oldest}"
 
 
@@ -91,15 +124,16 @@ def _table(headers: list[str], rows: Iterable[list[object]]) -> Table:
     for header in headers:
         # An id that is folded cannot be copied.
         table.add_column(header, overflow="fold", no_wrap=header in ("Job", "State"))
-    state = headers.index("State")
     for row in rows:
         cells = [Text(one_line(str(cell))) for cell in row]
-        cells[state].stylize(_COLOURS.get(cells[state].plain, ""))
+        for header, cell in zip(headers, cells, strict=True):
+            if header in ("State", "Then"):
+                cell.stylize(_COLOURS.get(cell.plain, ""))
         table.add_row(*cells)
     return table
 
 
-def _duration(seconds: float | None) -> str:
+def duration(seconds: float | None) -> str:
     if seconds is None:
         return "-"
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):

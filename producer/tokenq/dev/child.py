@@ -48,9 +48,13 @@ class Child:
             lines = log.read().decode(errors="replace").strip().splitlines()
         return lines[-1] if lines else ""
 
+    @property
+    def exit_code(self) -> int | None:
+        return self._process.poll()
+
     def check(self) -> None:
         """Raises if it has ended."""
-        if (code := self._process.poll()) is None:
+        if (code := self.exit_code) is None:
             return
         if code < 0:
             how = f"was killed by signal {-code} ({signal.strsignal(-code)})"

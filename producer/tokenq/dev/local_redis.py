@@ -1,7 +1,9 @@
-"""Starts a Redis whose data survives a restart."""
+"""Starts a Redis whose data survives a restart, and whose memory has a limit."""
 
+import os
 import shutil
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 from tokenq.dev.child import LOOPBACK, Child, claim_port
@@ -9,9 +11,19 @@ from tokenq_schemas.errors import TokenqError
 from tokenq_store.redis.address import Address
 
 _STANDARD_PORT = 6379
+_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
-def start(url: str | None, folder: Path) -> tuple[Child, str]:
+def default_memory() -> int:
+    """A quarter of the machine's, or the container's. Rewriting the AOF may take as much again."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits) // 4
+
+
+def start(url: str | None, folder: Path, memory: int) -> tuple[Child, str]:
     """Starts it at `url` if that is on loopback, else on a free port. Returns its URL too."""
     program = shutil.which("redis-server")
     if program is None:
@@ -36,6 +48,7 @@ def start(url: str | None, folder: Path) -> tuple[Child, str]:
         f"databases {max(16, options.get('db', 0) + 1)}",
         "appendonly yes",
         'save ""',
+        f"maxmemory {memory}",
         "maxmemory-policy noeviction",
     ]
     if password := options.get("password"):

@@ -48,5 +48,5 @@ class Progress:
 
 def print_summary(summary: dict[str, str]) -> None:
     console = Console(soft_wrap=True)
-    for name in ("Model", "Gateway", "Flower", "Redis", "Logs"):
+    for name in ("Model", "Gateway", "Flower", "Redis", "Archive", "Logs"):
         console.print(Text.assemble((f"  {name:<9}", "bold"), one_line(summary[name])))

@@ -1,13 +1,14 @@
-"""Starts Redis, a worker, Flower and the gateway, watches them, and stops them in order."""
+"""Starts each part of the stack, watches them, and stops them in order."""
 
 import fcntl
 import os
 import secrets
 import signal
+import socket
 import sys
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import NoReturn, Self
@@ -16,22 +17,31 @@ from tokenq.client import Client
 from tokenq.dev import local_redis
 from tokenq.dev.child import LOOPBACK, Child, claim_port, is_listening
 from tokenq.dev.progress import Progress
-from tokenq.programs import require
+from tokenq.programs import WRONG_DATABASE, require
+from tokenq.terminal import note, size
 from tokenq_schemas.errors import TokenqError
-from tokenq_store.redis.address import Address
+from tokenq_store.redis.address import Address, is_loopback
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
+_USUAL_PREFIX = "tokenq"
 _WORKER_DEFAULTS = {"TOKENQ_GRACE": "2", "TOKENQ_LOG_FORMAT": "text"}
 """A short grace, as jobs that are handed back go on at the next start."""
 _SECONDS_TO_STOP = 30
 _SECONDS_BETWEEN_LOOKS = 0.1
 
 
+def _is_on_this_machine(redis_url: str) -> bool:
+    address = Address.parse(redis_url)
+    hosts = [host for host, _ in address.sentinels] or [address.options.get("host", LOOPBACK)]
+    return all(map(is_loopback, hosts))
+
+
 class DevStack:
     """Use it in a `with` on the main thread. The block begins once the model is loaded.
 
     With no `redis_url` it starts a Redis on a free port, and so does a port of 0 for the others.
+    With no `database_url` the archive is in `folder`, whatever the environment says.
     """
 
     client: Client
@@ -44,7 +54,10 @@ class DevStack:
         model: str = DEFAULT_MODEL,
         worker_flags: Sequence[str] = (),
         redis_url: str | None = None,
-        prefix: str = "tokenq",
+        redis_memory: int | None = None,
+        prefix: str = _USUAL_PREFIX,
+        archiver: bool = True,
+        database_url: str | None = None,
         flower_port: int = 0,
         gateway_port: int = 0,
     ) -> None:
@@ -54,7 +67,12 @@ class DevStack:
         """Each part, and where to find it."""
         self._worker_flags = worker_flags
         self._wanted_url = redis_url
+        self._redis_memory = redis_memory or local_redis.default_memory()
         self._prefix = prefix
+        self._wants_archiver = archiver
+        self._database_url = database_url
+        # A database holds one prefix.
+        self._data_dir = self.folder / ("" if prefix == _USUAL_PREFIX else f"prefix-{prefix}")
         self._ports = {"flower": flower_port, "gateway": gateway_port}
         self._children: list[Child] = []
         self._cleanup = ExitStack()
@@ -110,13 +128,14 @@ class DevStack:
 
     def _start_redis(self) -> None:
         wanted = self._wanted_url
-        if wanted and Address.parse(wanted).is_up():
+        self._owns_redis = not (wanted and Address.parse(wanted).is_up())
+        if wanted and not self._owns_redis:
             self.redis_url, origin = wanted, "already running"
         else:
-            server, self.redis_url = local_redis.start(wanted, self.folder)
+            server, self.redis_url = local_redis.start(wanted, self.folder, self._redis_memory)
             self._adopt(server)
             self._wait("Starting Redis", server, Address.parse(self.redis_url).is_up)
-            origin = f"data in {self.folder / 'redis'}"
+            origin = f"data in {self.folder / 'redis'}, up to {size(self._redis_memory)}"
             if wanted and self.redis_url != wanted:
                 origin += f"; {Address.parse(wanted).label} did not answer"
         self.summary["Redis"] = f"{Address.parse(self.redis_url).label} ({origin})"
@@ -124,7 +143,10 @@ class DevStack:
         self.client.models()  # raises if Redis refuses us
 
     def _start_programs(self) -> None:
+        archiver = self._start_archiver()  # first, so that it stops after the worker
         worker = self._run("worker", ["--model", self.model, *self._worker_flags], _WORKER_DEFAULTS)
+        if archiver:  # a new Redis must know of the archive before the gateway takes a job
+            self._wait_for_archiver(archiver)
         given = os.environ.get("TOKENQ_FLOWER_PASSWORD")
         password = given or secrets.token_urlsafe(12)
         secret = "the password in TOKENQ_FLOWER_PASSWORD" if given else f"password {password}"
@@ -144,12 +166,60 @@ class DevStack:
             self.summary[name.title()] = f"http://{LOOPBACK}:{port}{details[name]}"
         self.summary |= {"Model": self.model, "Logs": str(self.folder)}
 
-    def _run(self, command: str, flags: Sequence[str], defaults: dict[str, str]) -> Child:
+    def _start_archiver(self) -> Child | None:
+        if not self._wants_archiver:
+            self.summary["Archive"] = "no archiver was started"
+            return None
+        if not (self._database_url or _is_on_this_machine(self.redis_url)):
+            # Or a whole fleet's results would move to this folder.
+            self.summary["Archive"] = "no archiver was started, as Redis is on another machine"
+            return None
+        try:
+            require("archiver")
+        except TokenqError as missing:
+            self.summary["Archive"] = f"results stay in Redis, as {missing}"
+            return None
+        if not self._owns_redis and self.client.archive() is None:
+            self._cleanup.callback(self._forget_unused_archive)
+        flags = ["--data-dir", str(self._data_dir)]
+        return self._run("archiver", flags, {}, when_orphaned=signal.SIGTERM)
+
+    def _forget_unused_archive(self) -> None:
+        """So that a start that came to nothing does not tie the user's Redis to this folder."""
+        with suppress(TokenqError), Client(self.redis_url, prefix=self._prefix) as client:
+            if (status := client.archive()) and not (status.stored or status.deletes):
+                client.forget_archive()
+
+    def _wait_for_archiver(self, archiver: Child) -> None:
+        name = f"{socket.gethostname()}:{archiver.pid}"
+
+        def has_started() -> bool:
+            if archiver not in self._children:
+                return True
+            status = self.client.archive()
+            return bool(status and any(a.name == name and not a.problem for a in status.archivers))
+
+        self._wait("Starting the archiver", archiver, has_started)
+        if archiver in self._children:
+            local = f"SQLite in {self._data_dir / 'archive'}"
+            self.summary["Archive"] = "at TOKENQ_DATABASE_URL" if self._database_url else local
+        else:
+            self.summary["Archive"] = (
+                f"no archiver: the database is not this fleet's; see {archiver.log}"
+            )
+
+    def _run(
+        self,
+        command: str,
+        flags: Sequence[str],
+        defaults: dict[str, str],
+        when_orphaned: signal.Signals = signal.SIGKILL,
+    ) -> Child:
         env = os.environ | {name: os.environ.get(name) or value for name, value in defaults.items()}
         env |= {"TOKENQ_REDIS_URL": self.redis_url, "TOKENQ_PREFIX": self._prefix}
-        env |= {"TOKENQ_MODEL": self.model}
+        env |= {"TOKENQ_MODEL": self.model, "TOKENQ_DATABASE_URL": self._database_url or ""}
         argv = [sys.executable, "-P", "-m", "tokenq", command, *flags]
-        return self._adopt(Child(command.title(), argv, self.folder, env))
+        return self._adopt(Child(command.title(), argv, self.folder, env, when_orphaned))
 
     def _adopt(self, child: Child) -> Child:
         self._children.append(child)
@@ -161,11 +231,18 @@ class DevStack:
         return any(report.pid == worker.pid and report.phase == "ready" for report in reports)
 
     def _wait(self, doing: str, child: Child, is_done: Callable[[], bool]) -> None:
+        self._progress.show(doing, "")
         while not is_done():
             self._progress.show(doing, child.last_words())
             self._pause()
 
     def _pause(self) -> None:
-        for child in self._children:
-            child.check()
+        for child in list(self._children):
+            if child.exit_code is None:
+                continue
+            if (child.name, child.exit_code) != ("Archiver", WRONG_DATABASE):
+                child.check()
+            # That is mended through Redis, so the rest must go on.
+            self._children.remove(child)
+            note(f"going on with no archiver, as {child.last_words().removeprefix('tokenq: ')}")
         time.sleep(_SECONDS_BETWEEN_LOOKS)

@@ -36,6 +36,7 @@ def test_each_command_has_help(stack, name):
     ("arguments", "words"),
     [
         (["sumbit"], "Did you mean 'submit'"),
+        (["dev", "--redis-memory", "4"], "such as 512mb"),
         (["result"], "JOB_ID"),
         (["stream", "x", "--after", "-1"], "--after"),
         (["result", "x", "--timeout", "nan"], "--timeout"),
@@ -63,6 +64,7 @@ def test_redis_down_says_what_to_do_without_the_password(stack):
         ("dev", "[gpu]"),
         ("flower", "[flower]"),
         ("gateway", "[gateway]"),
+        ("archiver", "[archive]"),
     ],
 )
 def test_a_missing_extra_is_named(stack, monkeypatch, command, package):

@@ -1,4 +1,5 @@
 import re
+import shutil
 import signal
 import socket
 import sys
@@ -56,6 +57,7 @@ def test_it_serves_stops_on_ctrl_c_and_keeps_its_data_through_sigkill(empty):
         }
     with redis.Redis.from_url(empty.url) as server:
         config = server.config_get("appendonly", "maxmemory-policy")
+        assert 0 < server.info()["maxmemory"] <= psutil.virtual_memory().total / 4
     assert config == {"appendonly": "yes", "maxmemory-policy": "noeviction"}
     with pytest.raises(redis.AuthenticationError):
         redis.Redis.from_url(re.sub("//.*@", "//", empty.url)).ping()
@@ -77,6 +79,64 @@ def test_it_serves_stops_on_ctrl_c_and_keeps_its_data_through_sigkill(empty):
     wait_until(lambda: not any(map(is_running, children)), 10)
 
 
+def stop(dev):
+    dev.signal(signal.SIGINT)
+    assert dev.wait() == 0
+
+
+@pytest.mark.slow
+def test_results_outlast_redis_and_a_lost_archive_can_be_replaced(empty):
+    data = empty.folder / "data"
+    ready(dev := start_dev(empty, "--redis-memory", "64mb"))
+    assert "up to 64.0 MB" in dev.log
+    assert "of 64.0 MB used" in run(empty, "status").out
+    job = empty.client.submit(prompt="a")
+    result = job.result()
+    stop(dev)
+
+    shutil.rmtree(data / "redis")
+    ready(dev := start_dev(empty))
+    assert job.result() == result
+    stop(dev)
+
+    shutil.rmtree(archives := data / f"prefix-{empty.prefix}")
+    ready(dev := start_dev(empty))
+    assert "tokenq archiver --replace" in dev.log
+    job = empty.client.submit(prompt="b")
+    assert job.result().text == expected_text("b")
+    launch(empty, [*TOKENQ, "archiver", "--replace", "--data-dir", archives])
+    wait_until(lambda: run(empty, "archiver", "--check").code == 0)
+    assert [info.job_id for info in empty.client.jobs()] == [job.id]
+    stop(dev)
+
+
+@pytest.mark.slow
+def test_one_folder_serves_each_prefix_in_turn(empty):
+    for prefix in ("tokenq", "other"):
+        ready(dev := start_dev(empty, "--prefix", prefix))
+        assert re.search("Archive +SQLite in", dev.log)
+        stop(dev)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("hidden", "host", "flags", "words"),
+    [
+        ("sqlalchemy", "127.0.0.1", [], "with the extra [archive]"),
+        ("nothing", "127.0.0.1", ["--no-archiver"], "no archiver"),
+        ("nothing", "127.1", [], "on another machine"),  # the socket reads this as 127.0.0.1
+    ],
+)
+def test_it_runs_with_no_archiver(stack, hidden, host, flags, words):
+    code = f"import sys; sys.modules['{hidden}'] = None; from tokenq.cli import main; main()"
+    argv = [sys.executable, "-c", code, "dev", "--data-dir", stack.folder, *FREE_PORTS, *flags]
+    ready(dev := launch(stack, argv, TOKENQ_REDIS_URL=stack.url.replace("127.0.0.1", host)))
+    assert words in dev.log
+    assert stack.client.submit(prompt="a").result().text == expected_text("a")
+    assert stack.client.archive() is None
+    stop(dev)
+
+
 @pytest.mark.slow
 def test_sigterm_while_loading_spares_a_redis_that_it_did_not_start(stack):
     dev = start_dev(stack, "--load", 600)
@@ -84,7 +144,7 @@ def test_sigterm_while_loading_spares_a_redis_that_it_did_not_start(stack):
     children = psutil.Process(dev.pid).children()
     dev.signal(signal.SIGTERM)
     assert dev.wait() == 0
-    assert len(children) == 3
+    assert len(children) == 4
     assert not any(map(is_running, children))
     assert stack.client.failed() == []
 
@@ -119,12 +179,13 @@ def test_a_redis_that_refuses_us_is_not_replaced(stack):
 @pytest.mark.slow
 def test_the_demo_leaves_nothing_behind(stack):
     (temporary := stack.folder / "tmp").mkdir()
-    demo = launch(stack, [sys.executable, ROOT / "examples/demo.py"], TMPDIR=str(temporary))
+    env = {"TMPDIR": str(temporary), "TOKENQ_DATABASE_URL": f"sqlite:///{temporary}/real.db"}
+    demo = launch(stack, [sys.executable, ROOT / "examples/demo.py"], **env)
     demo.wait_for(lambda: "Loading" in demo.log)
     children = psutil.Process(demo.pid).children()
     assert demo.wait(120) == 0, demo.log
     assert "4 jobs streamed 240 tokens" in demo.log
     assert expected_text("Why is the sky blue? Answer in one sentence.", 60) in demo.log
-    assert len(children) == 4
+    assert len(children) == 5
     assert not any(map(is_running, children))
     assert (list(temporary.iterdir()), stack.client.models()) == ([], [])

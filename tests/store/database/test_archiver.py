@@ -22,7 +22,7 @@ pytestmark = pytest.mark.slow
 
 def refusal(stack, **settings):
     archiver = stack.archiver(wait=False, **settings)
-    assert archiver.wait() == 1
+    assert archiver.wait() in (1, 9)
     assert "Traceback" not in archiver.log
     return archiver.log.splitlines()[-1]
 
@@ -180,7 +180,7 @@ def test_a_lost_database_can_be_replaced_or_done_without(fleet):
 
     fleet.database = another_database(fleet)
     second = fleet.archiver("--replace")
-    assert first.wait() == 1
+    assert first.wait() == 9
     with pytest.raises(JobNotFound):
         lost.info()
     fleet.gone(new := fleet.ended())
@@ -210,7 +210,7 @@ def test_sqlites_files_are_private_and_their_removal_is_noticed(stack, redis_ser
     stack.client.register_model(MODEL)
     job = stack.new_client(log_ttl=BRIEF).submit(prompt="a")
     job.stop()
-    assert archiver.wait() == 1
+    assert archiver.wait() == 9
     assert "does not exist" in archiver.log
     assert job.result().status == "stopped"
 
