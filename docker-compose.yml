@@ -27,6 +27,7 @@ x-worker: &worker
     <<: *redis-url
     TOKENQ_MODEL: ${TOKENQ_MODEL:?run make .env, or set it in .env}
     TOKENQ_GRACE: 45
+    TOKENQ_RESULT_TTL: ${TOKENQ_RESULT_TTL:-}
     HF_TOKEN:
   stop_grace_period: 90s # TOKENQ_GRACE, and time to hand jobs back and stop the engine
   shm_size: 8gb
@@ -36,7 +37,7 @@ x-worker: &worker
     interval: 10s
     start_period: 1h # a large model's first download
 
-x-web: &web
+x-light: &light
   <<: *tokenq
   build:
     context: .
@@ -51,6 +52,7 @@ services:
     command: [--port, "6379", --bind, 0.0.0.0, --dir, /data]
     environment:
       REDISCLI_AUTH: ${REDIS_PASSWORD:?run make .env, or set it in .env}
+      REDIS_MEMORY: ${TOKENQ_REDIS_MEMORY:-4gb}
     ports: ["127.0.0.1:${REDIS_PORT:-6379}:6379"]
     volumes:
       - redis:/data
@@ -84,8 +86,23 @@ services:
       dockerfile: docker/worker.Dockerfile
       args: {BUILD: cpu}
 
+  archiver:
+    <<: *light
+    command: archiver
+    environment:
+      <<: *redis-url
+      TOKENQ_DATA_DIR: /data
+      TOKENQ_DATABASE_URL: ${TOKENQ_DATABASE_URL:-}
+      TOKENQ_KEEP_REQUESTS: ${TOKENQ_KEEP_REQUESTS:-}
+    volumes: [archive:/data]
+    stop_grace_period: 20s
+    healthcheck:
+      test: [CMD, tokenq, archiver, --check]
+      interval: 10s
+      start_period: 1m
+
   flower:
-    <<: *web
+    <<: *light
     command: flower --host 0.0.0.0 --port 5555
     environment:
       <<: *redis-url
@@ -96,11 +113,12 @@ services:
       interval: 10s
 
   gateway:
-    <<: *web
+    <<: *light
     command: gateway --host 0.0.0.0 --port 8000
     environment:
       <<: *redis-url
       TOKENQ_API_KEYS: ${TOKENQ_API_KEYS:?run make .env, or set it in .env}
+      TOKENQ_RESULT_TTL: ${TOKENQ_RESULT_TTL:-}
     ports: ["127.0.0.1:${GATEWAY_PORT:-8000}:8000"]
     stop_grace_period: 45s
     healthcheck:
@@ -109,4 +127,5 @@ services:
 
 volumes:
   redis:
+  archive:
   models:

@@ -9,9 +9,16 @@ case $REDISCLI_AUTH in
     ;;
 esac
 
+# Redis would take a bare number for bytes, and 0 for no limit.
+if ! printf %s "$REDIS_MEMORY" | grep -Eiqzx '[1-9][0-9]{0,5}[mg]b?'; then
+    echo "TOKENQ_REDIS_MEMORY must be a size such as 512mb or 4gb: change it in .env" >&2
+    exit 2
+fi
+
 exec redis-server - "$@" <<END
 requirepass $REDISCLI_AUTH
 appendonly yes
+maxmemory $REDIS_MEMORY
 maxmemory-policy noeviction
 save ""
 END

@@ -30,5 +30,5 @@ jobs:
       - uses: actions/cache@v4
         with:
           path: ~/.cache/huggingface
-          key: models-${{ hashFiles('tests/support/models.py') }}
+          key: models-${{ hashFiles('harness/models.py') }}
       - run: .ci/run

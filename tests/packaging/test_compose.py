@@ -114,7 +114,7 @@ def test_no_secret_has_a_default(config, secret):
 )
 def test_each_profile_has_one_worker_and_only_loopback_ports(config, flags, name, build):
     found = services(config(*flags))
-    assert set(found) == {"redis", "flower", "gateway", name}
+    assert set(found) == {"redis", "archiver", "flower", "gateway", name}
     assert {port["host_ip"] for s in found.values() for port in s.get("ports", ())} == {"127.0.0.1"}
     worker = found[name]
     assert worker["build"]["args"] == {"BUILD": build}
@@ -164,6 +164,19 @@ def test_a_redis_password_that_would_break_the_url_is_refused(config, stack, pas
     assert server.log.startswith("REDIS_PASSWORD may hold only")
 
 
+@pytest.mark.parametrize("size", ["4", "0", "0gb", "lots", "1gb\nport 1"])
+def test_a_memory_limit_that_is_none_is_refused(config, stack, size):
+    server = Host(stack).start(services(config(TOKENQ_REDIS_MEMORY=size))["redis"])
+    assert server.wait() == 2
+    assert server.log.startswith("TOKENQ_REDIS_MEMORY must be a size")
+
+
+def test_only_the_archiver_gets_the_database(config):
+    url = "postgresql://tokenq:secret@db/tokenq"
+    found = services(config(TOKENQ_DATABASE_URL=url))
+    assert [name for name, service in found.items() if url in str(service)] == ["archiver"]
+
+
 @pytest.mark.slow
 def test_the_services_serve_a_job_with_their_own_commands(config, stack, install, wheel):
     flower_password, key = "a:b,c @/%#'", "k@/%#'"
@@ -178,10 +191,10 @@ def test_the_services_serve_a_job_with_their_own_commands(config, stack, install
     # What the Dockerfiles install, but for vLLM.
     web = install("--no-deps", "--requirements", ROOT / "requirements/services.txt", wheel)
     worker = install("--constraints", ROOT / "requirements/cpu.txt", f"{wheel}[worker]")
-    programs = {"redis": "", "worker": worker, "flower": web, "gateway": web}
+    programs = {"redis": "", "worker": worker, "archiver": web, "flower": web, "gateway": web}
     host, running = Host(stack), {}
 
-    for names in (["redis"], ["worker", "flower", "gateway"]):
+    for names in (["redis"], ["worker", "archiver", "flower", "gateway"]):
         for name in names:
             assert not host.healthy(found[name], programs[name])
             extra = {"TOKENQ_ENGINE": FAKE, "PYTHONPATH": str(ROOT)} if name == "worker" else {}
@@ -195,16 +208,24 @@ def test_the_services_serve_a_job_with_their_own_commands(config, stack, install
     answer = httpx.post(completions, json=request, headers={"Authorization": f"Bearer {key}"})
     assert answer.json()["choices"][0]["text"] == expected_text("hello", 4)
 
+    listed = httpx.get(
+        f"{host.url(found['gateway'])}/v1/jobs", headers={"Authorization": f"Bearer {key}"}
+    )
+    assert [job["job_id"] for job in listed.json()["jobs"]] == [answer.headers["x-job-id"]]
+    assert (stack.folder / "archive/archive.db").exists()
+    assert [volume["target"] for volume in found["archiver"]["volumes"]] == ["/data"]
+
     flower = host.url(found["flower"])
     assert httpx.get(flower).status_code == 401
     assert httpx.get(flower, auth=("tokenq", flower_password)).status_code == 200
 
     with redis.from_url(host.local(found["worker"]["environment"]["TOKENQ_REDIS_URL"])) as server:
         settings = server.config_get("appendonly", "maxmemory-policy")
+        assert server.info()["maxmemory"] == 4 * 2**30
     assert settings == {"appendonly": "yes", "maxmemory-policy": "noeviction"}
     assert not host.healthy(found["redis"] | {"environment": {}})
 
-    for name in ("gateway", "flower", "worker", "redis"):
+    for name in ("gateway", "flower", "worker", "archiver", "redis"):
         running[name].signal(signal.SIGTERM)
         assert running[name].wait() in (0, -signal.SIGTERM), running[name].log
         assert not host.healthy(found[name], programs[name])
