@@ -100,6 +100,9 @@ class Postgres(Backend):
         "SET lock_timeout = '5s'",
         "SET idle_in_transaction_session_timeout = '60s'",  # takes the lock from a frozen archiver
         "SET plan_cache_mode = force_custom_plan",  # a plan for an empty table is soon a bad one
+        # Every order has an index. Until a grown table is analysed, the planner would sort it all.
+        "SET enable_sort = off",
+        "SET jit = off",
     )
 
     def __init__(self, url: URL) -> None:

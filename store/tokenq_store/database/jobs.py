@@ -102,7 +102,7 @@ def to_retry(connection: Connection, wanted: JobFilter, now: int) -> list[Place]
     return [(ended, job_id) for ended, job_id in connection.execute(query)]
 
 
-def _latest_by(time: Column[int], wanted: JobFilter, now: int) -> Select[int, str]:
+def _latest_by(time: Column[int], wanted: JobFilter, now: int) -> "Select[int, str]":
     latest, job_id = wanted.before
     return (
         select(time, jobs.c.id)
