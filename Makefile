@@ -43,7 +43,7 @@ lint: $(SYNCED) ## Run ruff, mypy and the check of the layers
 bench: setup ## Run the benchmarks
 	.venv/bin/python -m benchmarks $(ARGS)
 
-chaos: setup ## Kill workers and Redis under load, and check that nothing is lost
+chaos: setup ## Kill every part under load, and check that nothing is lost
 	.venv/bin/python -m tests.chaos $(ARGS)
 
 lock: ## Pin requirements/ again after a change to pyproject.toml (ARGS=--upgrade for newer ones)

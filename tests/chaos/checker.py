@@ -1,14 +1,18 @@
 """Holds what happened in a chaos run against the promise."""
 
+import re
 from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 
+from tests.chaos.workload import LONG_LOG
 from tests.support.streams import check_stream
 from tokenq_schemas.errors import JobNotFound
 from tokenq_schemas.events import EVENT, State
 
 KINDS = (
     "jobs lost", "jobs ended twice", "gaps or repeats", "wrong results",
+    "missing from the archive", "wrong in the archive", "deleted jobs left", "wrong webhooks",
     "leaked keys", "leaked processes", "unexpected exits",
 )  # fmt: skip
 
@@ -18,6 +22,8 @@ class Verdict:
     problems: dict = field(default_factory=lambda: defaultdict(list))
     """What went wrong, by one of KINDS."""
     figures: Counter = field(default_factory=Counter)
+    tampered: dict = field(default_factory=dict)
+    """The jobs whose rows were spoilt on purpose."""
 
     def note(self, kind, details):
         for detail in details:
@@ -45,37 +51,52 @@ def check_jobs(verdict, stack, admin, jobs, heard):
 
 
 def _job_problems(figures, stack, admin, job, heard):
-    handle = stack.client.job(job.id)
-    try:
-        if not (state := handle.status()).ended:
-            yield "jobs lost", f"still {state}"
-            return
-    except JobNotFound:
-        yield "jobs lost", "Redis has no record of it"
-        return
-    [result] = stack.client.results([handle])
-    # Not through a client, which would stop at the first `done`.
-    entries = admin.xrange(f"{stack.prefix}:log:{job.id}")
-    log = [EVENT.validate_json(entry["event"]) for _, entry in entries]
-    figures["events"] += len(log)
-    if any(event.type == "reset" for event in log):
-        yield "gaps or repeats", "its text was taken back"
-    figures["events heard by the raw subscriber"] += len(heard)
-
-    if max([e.type for e in log].count("done"), [kind for _, kind in heard].count("done")) > 1:
-        yield "jobs ended twice", "two `done` events"
-    if (seqs := [seq for seq, _ in heard]) != sorted(set(seqs)):
-        yield "gaps or repeats", "its channel repeated an event"
-    try:
-        check_stream(log, result)
-    except (AssertionError, AttributeError, IndexError):
-        yield "gaps or repeats", "its events do not add up to its result"
     if job.reader:
-        figures[f"live readers, {job.reader}"] += 1
-        if job.read_error or job.seen != log:
-            yield "gaps or repeats", f"its reader saw other events ({job.read_error!r})"
+        figures[f"readers, {job.reader}"] += 1
+        figures["streams resumed over SSE"] += job.resumes
+    if job.read_error:
+        yield "gaps or repeats", f"its reader met {job.read_error!r}"
+    if job.deleted:
+        figures["jobs deleted"] += 1
+        if admin.exists(*(f"{stack.prefix}:{kind}:{job.id}" for kind in ("job", "log"))):
+            yield "deleted jobs left", "it is in Redis"
+    else:
+        with suppress(JobNotFound):
+            if (handle := stack.client.job(job.id)).status().ended:
+                [job.result] = stack.client.results([handle])
+    if not (result := job.result):
+        yield "jobs lost", "it has no result"
+        return
     if result.status != job.status or not _output_is_right(job, result):
         yield "wrong results", f"{result.status}, {result.usage}, {result.error}"
+
+    figures["events heard by the raw subscriber"] += len(heard)
+    if [kind for _, kind in heard].count("done") > 1:
+        yield "jobs ended twice", "two `done` events on its channel"
+    if (seqs := [seq for seq, _ in heard]) != sorted(set(seqs)):
+        yield "gaps or repeats", "its channel repeated an event"
+    if job.reader != "late":  # whose log has expired
+        log = job.seen if job.deleted else _log(admin, f"{stack.prefix}:log:{job.id}")
+        figures["events"] += len(log)
+        yield from _log_problems(job, log)
+
+
+def _log(admin, key):
+    """Not through a client, which would stop at the first `done`."""
+    return [EVENT.validate_json(entry["event"]) for _, entry in admin.xrange(key)]
+
+
+def _log_problems(job, log):
+    if any(event.type == "reset" for event in log):
+        yield "gaps or repeats", "its text was taken back"
+    if [event.type for event in log].count("done") > 1:
+        yield "jobs ended twice", "two `done` events"
+    try:
+        check_stream(log, job.result)
+    except (AssertionError, AttributeError, IndexError):
+        yield "gaps or repeats", "its events do not add up to its result"
+    if job.reader and job.seen != log:
+        yield "gaps or repeats", "its reader saw other events"
 
 
 def _output_is_right(job, result):
@@ -86,12 +107,31 @@ def _output_is_right(job, result):
     return result.usage.completion_tokens == tokens and expected in (None, texts)
 
 
+def check_webhooks(verdict, jobs, arrived):
+    """One may come again, but under the same id."""
+    for job in jobs:
+        found = arrived[job.id]
+        verdict.figures["webhooks"] += bool(found)
+        verdict.figures["webhooks repeated"] += len(found[1:])
+        expected = [f"job.{job.status}"] if "webhook" in job.request else []
+        if [kind for _, kind in set(found)] != expected:
+            verdict.note("wrong webhooks", [f"{job.id} ({job.status}): {found or 'none came'}"])
+
+
 def leaked_keys(admin, prefix):
-    """Those that will never expire, but for the few that describe a model."""
+    """Records that will outlast their logs, and all but a few keys that will never expire."""
     keys = list(admin.scan_iter(count=10_000))
     with admin.pipeline(transaction=False) as pipeline:
         for key in keys:
             pipeline.ttl(key)
-        lasting = [key for key, ttl in zip(keys, pipeline.execute(), strict=True) if ttl == -1]
-    kept = tuple(f"{prefix}:{name}" for name in ("models", "counts:", "overtakes"))
-    return [key for key in lasting if not key.startswith(kept)]
+        ttls = dict(zip(keys, pipeline.execute(), strict=True))
+    kept = re.compile(rf"{prefix}:(models.*|counts:.*|overtakes.*|archive(:names|:archivers)?)")
+    erased = f"{prefix}:archive:erased"  # the archivers drop its entries after a minute
+    if not admin.zcount(erased, 0, (admin.time()[0] - 120) * 10**6):
+        ttls.pop(erased, None)
+    return [
+        key
+        for key, ttl in ttls.items()
+        if (ttl == -1 and not kept.fullmatch(key))
+        or (ttl > LONG_LOG and key.startswith(f"{prefix}:job:"))
+    ]

@@ -9,20 +9,22 @@ from itertools import count
 import psutil
 
 from harness.processes import is_running
+from tests.chaos.services import FAULTS as SERVICE_FAULTS
 
 LEASE = 1.5
 FAULTS = (
     "kill_worker", "freeze_worker", "terminate_worker", "kill_engine",
-    "kill_redis", "freeze_redis", "drop_connections",
+    "kill_redis", "freeze_redis", "drop_connections", *SERVICE_FAULTS,
 )  # fmt: skip
 
 
 class Fleet:
-    def __init__(self, stack, server, size, engine, rng):
+    def __init__(self, stack, server, services, size, engine, rng):
         self.faults = Counter()
         self.surprises = []
         """Workers that left when they should not have, or not as they should have."""
         self._stack, self._server, self._engine, self._rng = stack, server, engine, rng
+        self._services = services
         self._numbers = count()
         self._processes = []
         self._workers = [self._start() for _ in range(size)]
@@ -50,7 +52,10 @@ class Fleet:
         busy = self.wait_for(lambda: [w for w, jobs in self.ready().items() if jobs], 2)
         candidates = busy or list(self.wait_for(self.ready, 120))
         choice, length = self._rng.random(), self._rng.random()
-        getattr(self, f"_{fault}")(candidates[int(choice * len(candidates))], length)
+        if fault in SERVICE_FAULTS:
+            self._services.strike(fault, choice, length)
+        else:
+            getattr(self, f"_{fault}")(candidates[int(choice * len(candidates))], length)
         self.faults[fault] += 1
 
     def shut_down(self):
@@ -75,12 +80,14 @@ class Fleet:
             lease=LEASE,
             grace=0.3,
             max_crashes=100,  # faults come so fast that innocent jobs would meet five
+            **self._services.worker_settings,
         )
         worker.doom, worker.exit_code, worker.thaw_at = doom, None, None
         self._processes.append(psutil.Process(worker.pid))
         return worker
 
     def _supervise(self):
+        self._services.supervise()
         for position, worker in enumerate(self._workers):
             if worker.thaw_at and worker.thaw_at < time.monotonic():
                 worker.signal(signal.SIGCONT)

@@ -1,31 +1,33 @@
-"""The jobs of a chaos run, and those who read them as they run."""
+"""The jobs of a chaos run."""
 
-import asyncio
-import json
-import threading
-import time
-from collections import defaultdict
-from contextlib import suppress
 from dataclasses import dataclass, field
 
-import redis
-
-from tokenq_schemas.errors import TokenqError
 from tokenq_worker.engines.fake import expected_text
 
-PATIENCE = 180
+LONG_LOG = 86400
+"""The `log_ttl` of most jobs, so that the checker finds their logs."""
+BRIEF_LOG = 1
+"""The `log_ttl` of a job with a late reader. Once archived, it leaves Redis that soon."""
 
 
 @dataclass
 class Planned:
     request: dict
     reader: str | None
-    """`sync`, `async`, or nobody."""
+    """`sync`, `async`, `sse`, nobody, or `late`, which asks for the job after it has left Redis."""
     ending: str | None
     """Its reader calls `stop` or `cancel` at the first token."""
+    delete_after: float | None
+    """Its reader deletes it this many seconds after reading its result."""
     status: str = "completed"
     seen: list = field(default_factory=list)
+    result: object = None
+    resumes: int = 0
     read_error: Exception | None = None
+
+    @property
+    def deleted(self):
+        return self.delete_after is not None
 
     @property
     def id(self):
@@ -40,8 +42,11 @@ class Planned:
 
 
 def plan(number, rng):
-    reader = rng.choices(["sync", "async", None], [1, 3, 6])[0]
-    ending = rng.choices(["stop", "cancel", None], [1, 1, 18])[0] if reader else None
+    reader = rng.choices(["sync", "async", "sse", "late", None], [2, 4, 3, 1, 10])[0]
+    is_live = reader not in ("late", None)
+    ending = rng.choices(["stop", "cancel", None], [1, 1, 18])[0] if is_live else None
+    # At once, it meets the archiver's copying; later, it finds a row.
+    delete_after = rng.choices([0, 0.05, 1, None], [1, 1, 1, 17])[0] if reader else None
     request = {
         "job_id": f"job-{number}",
         "prompt": f"document {rng.randrange(20)} " * 40
@@ -54,84 +59,6 @@ def plan(number, rng):
     }
     if rng.random() < 0.15:
         request["seed"] = number
-    return Planned(request, reader, ending)
-
-
-class Readers:
-    """Follows jobs on both clients, each of which is shared by all its readers."""
-
-    def __init__(self, stack):
-        self._sync, self._async = stack.client, stack.async_client()
-        self._loop = asyncio.new_event_loop()
-        threading.Thread(target=self._loop.run_forever, daemon=True).start()
-        self._threads, self._futures = [], []
-        # A client that has never reached Redis takes an outage for a wrong URL.
-        self._sync.models()
-        self._on_loop(self._async.models()).result()
-
-    def follow(self, job):
-        if job.reader == "sync":
-            self._threads.append(threading.Thread(target=self._read, args=[job], daemon=True))
-            self._threads[-1].start()
-        elif job.reader == "async":
-            self._futures.append(self._on_loop(self._read_async(job)))
-
-    def finished(self):
-        return all(f.done() for f in self._futures) and not any(t.is_alive() for t in self._threads)
-
-    def close(self):
-        self._on_loop(self._async.close()).result()
-        self._loop.call_soon_threadsafe(self._loop.stop)
-
-    def _on_loop(self, coroutine):
-        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
-
-    def _read(self, job):
-        handle = self._sync.job(job.id)
-        try:
-            for event in handle.stream(timeout=PATIENCE):
-                job.seen.append(event)
-                if job.ending and event.seq == 2:
-                    job.status = getattr(handle, job.ending)()
-        except TokenqError as error:
-            job.read_error = error
-
-    async def _read_async(self, job):
-        handle = self._async.job(job.id)
-        try:
-            async for event in handle.stream(timeout=PATIENCE):
-                job.seen.append(event)
-                if job.ending and event.seq == 2:
-                    job.status = await getattr(handle, job.ending)()
-        except TokenqError as error:
-            job.read_error = error
-
-
-class RawSubscriber:
-    """Hears all channels with no client to hide a repeat. It misses what is sent in an outage."""
-
-    def __init__(self, stack):
-        self.heard = defaultdict(list)
-        """The seq and type of each event, by job."""
-        self._url, self._pattern = stack.url, f"{stack.prefix}:events:*"
-        self._closed = False
-        self._thread = threading.Thread(target=self._run, daemon=True)
-        self._thread.start()
-
-    def close(self):
-        self._closed = True
-        self._thread.join()
-
-    def _run(self):
-        while not self._closed:
-            with (
-                suppress(redis.RedisError),
-                redis.Redis.from_url(self._url, protocol=2) as connection,
-                connection.pubsub(ignore_subscribe_messages=True) as channels,
-            ):
-                channels.psubscribe(self._pattern)
-                while not self._closed:
-                    if message := channels.get_message(timeout=0.1):
-                        event = json.loads(message["data"])
-                        self.heard[event["job_id"]].append((event["seq"], event["type"]))
-            time.sleep(0.02)
+    if rng.random() < 0.25:
+        request["webhook"] = "app"
+    return Planned(request, reader, ending, delete_after)
