@@ -42,6 +42,15 @@ def test_a_schema_that_would_overflow_the_stack(real_client, real_stack):
     assert real_client.submit(QUICK_JSON).result(120).text in ("true", "false")
 
 
+def test_a_batch_with_one_schema_that_is_too_complex_is_refused_once(real_client):
+    lists = {f"p{n}": {"type": "array", "maxItems": 9999 - n} for n in range(300)}
+    request = {"prompt": "Hi", "structured_outputs": {"json": {"properties": lists}}}
+    jobs = real_client.submit_many([request] * 60)  # one by one, they would take five minutes
+    errors = {result.error.message for result in real_client.results(jobs, 120)}
+    assert len(errors) == 1
+    assert "too complex" in errors.pop()
+
+
 def test_long_prompts_are_refused_before_they_are_tokenized_whole(real_client):
     text = WORDS * 1000
     for fields in ({"prompt": [text] * 150}, {"messages": [{"role": "user", "content": text}]}):

@@ -90,7 +90,7 @@ class VllmEngine:
         yield Step(plan.index, "", [], "stop", prompt=prompt, extras=extras)
 
     def steps(self) -> int:
-        return self._backend.stats.steps.total()
+        return self._backend.stats.steps.total() + self._backend.constraints.steps
 
     def busy_ranks(self) -> Mapping[int, int]:
         return {rank: self._backend.stats.steps[rank] for rank in self._backend.busy_ranks()}

@@ -3,13 +3,15 @@
 import asyncio
 import json
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from hashlib import sha256
+from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 from vllm.parser import abstract_parser
 from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 
+from tokenq_schemas.errors import InvalidRequest
 from tokenq_schemas.folding import fold
 from tokenq_schemas.requests import GenerationRequest
 from tokenq_worker.engines.protocol import Step
@@ -29,11 +31,21 @@ abstract_parser._xgrammar_supports = lambda _: True
 class Constraints:
     def __init__(self, any_whitespace: bool) -> None:
         self._any_whitespace = any_whitespace
-        self._subprocesses = Subprocesses()
-        self._grammars: LRUCache[bytes, str] = LRUCache(_CACHED_CHARS, len)
+        # Apart, so that answers do not wait behind schemas that turn out to be too complex.
+        self._compiling, self._checking = Subprocesses(), Subprocesses()
+        self._outcomes: LRUCache[bytes, tuple[str, str]] = LRUCache(
+            _CACHED_CHARS, lambda outcome: sum(map(len, outcome))
+        )
+        """A grammar, or else why there is none."""
+        self._turns: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
+
+    @property
+    def steps(self) -> int:
+        """Rises while jobs that wait for a grammar are being served."""
+        return self._compiling.finished
 
     async def warm_up(self) -> None:
-        run, arguments = self._subprocesses.run, ("warm-up", _ANY_OBJECT)
+        run, arguments = self._compiling.run, ("warm-up", _ANY_OBJECT)
         await asyncio.gather(*(run("", check_schema, *arguments) for _ in range(QUICK_PROCESSES)))
 
     async def prepare(
@@ -43,18 +55,30 @@ class Constraints:
         schemas = tuple(_schemas(request).values())
         if not (asked := sequences[0].structured_outputs):
             for field, schema in schemas:  # of strict tools whose parser has no grammar
-                await self._subprocesses.run(field, check_schema, field, schema)
+                await self._compiling.run(field, check_schema, field, schema)
             return
         field = grammar_field(request)
         constraint = Constraint(field, *as_text(asked), schemas, self._any_whitespace)
-        key = sha256(repr((request.cache_salt, constraint)).encode()).digest()
-        if (grammar := self._grammars.get(key)) is None:
-            grammar = await self._subprocesses.run(field, build, constraint)
-            if len(grammar) < _CACHED_CHARS:
-                self._grammars[key] = grammar
+        grammar = await self._grammar(constraint, request.cache_salt)
         for params in sequences:
             params.structured_outputs = StructuredOutputsParams(grammar=grammar)
             with_arguments(params, {JOB: job_id, MARKUP: constraint.kind in _FROM_PARSERS})
+
+    async def _grammar(self, constraint: Constraint, salt: str | None) -> str:
+        """Worked out once, however many jobs of a batch ask for it at the same time."""
+        key = sha256(repr((salt, constraint)).encode()).digest()
+        async with self._turns.setdefault(key, asyncio.Lock()):
+            if (outcome := self._outcomes.get(key)) is None:
+                try:
+                    outcome = await self._compiling.run(constraint.field, build, constraint), ""
+                except InvalidRequest as error:
+                    outcome = "", str(error)
+                with suppress(ValueError):  # it is larger than the cache
+                    self._outcomes[key] = outcome
+        grammar, refusal = outcome
+        if refusal:
+            raise InvalidRequest(refusal)
+        return grammar
 
     def checked(
         self, request: GenerationRequest, echo: str, steps: AsyncGenerator[Step, None]
@@ -80,7 +104,7 @@ class Constraints:
                     for name, answer in answers or [(None, whole["text"].removeprefix(echo))]:
                         if name in schemas:
                             field, schema = schemas[name]
-                            await self._subprocesses.run(field, check_answer, field, schema, answer)
+                            await self._checking.run(field, check_answer, field, schema, answer)
                 yield step
 
 

@@ -4,7 +4,6 @@ vLLM and PyTorch compile kernels, and build tables for grammars, when they are f
 """
 
 import asyncio
-from contextlib import suppress
 from typing import Any
 
 from tokenq_schemas.errors import InvalidRequest
@@ -12,6 +11,7 @@ from tokenq_schemas.requests import parse_request
 from tokenq_worker.engines.protocol import Engine
 from tokenq_worker.engines.vllm.backend import Backend
 from tokenq_worker.engines.vllm.core.model_runner import Extension
+from tokenq_worker.logs import log
 
 _PLAIN: dict[str, Any] = {"prompt": "Hello", "max_tokens": 2, "ignore_eos": True}
 _SAMPLED = _PLAIN | {"temperature": 1, "top_k": 5, "top_p": 0.9}
@@ -34,8 +34,11 @@ async def warm_up(backend: Backend, engine: Engine) -> None:
             pass
 
     async def run_if_supported(fields: dict[str, Any]) -> None:
-        with suppress(InvalidRequest):  # say, a chat on a model that has no template
+        try:
             await run(fields)
+        except InvalidRequest:  # say, a chat on a model that has no template
+            if "structured_outputs" in fields:
+                log.warning("this model cannot follow a grammar, so jobs that have one will fail")
 
     await backend.connect()
     if engine.info.kind == "embed":

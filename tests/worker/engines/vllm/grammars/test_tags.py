@@ -101,6 +101,35 @@ def test_text_and_several_calls(name):
     assert not follower(name, tools=TOOLS, tool_choice="auto", parallel_tool_calls=False)(output)
 
 
+@pytest.mark.parametrize("name", ["qwen3_coder", "deepseek_v32"])
+def test_xml_arguments_that_refer_to_others(name):
+    parameters = {
+        "type": "object",
+        "definitions": {"Unit": {"enum": ["C", "F"]}},
+        "properties": {
+            "unit": {"allOf": [{"$ref": "#/definitions/Unit"}], "description": "as pydantic 1"},
+            "name": {"type": "string", "minLength": 1},
+            "aliases": {"type": "array", "items": {"$ref": "#/properties/name"}},
+            "children": {"type": "array", "items": {"$ref": "#"}},
+            "note": {"anyOf": [{"not": {}}, {"type": "integer"}]},
+            "never": False,
+        },
+    }
+    function = {"name": "f", "parameters": parameters, "strict": True}
+    allows = follower(name, tools=[{"type": "function", "function": function}], tool_choice="auto")
+    good = {"unit": "C", "name": "a", "aliases": ["b"], "children": [{"name": "c"}], "note": 1}
+    assert allows(written(name, ("f", good), forced=False))
+    for wrong in [
+        {"unit": "K"},
+        {"name": ""},
+        {"aliases": [""]},
+        {"children": [[]]},
+        {"note": "x"},
+        {"never": 1},
+    ]:
+        assert not allows(written(name, ("f", good | wrong), forced=False)), wrong
+
+
 def test_gpt_oss_reasons_and_then_writes_json_with_few_blanks():
     schema = {"type": "json_schema", "json_schema": {"name": "a", "schema": PARAMETERS}}
     allows = follower("gpt_oss", response_format=schema)

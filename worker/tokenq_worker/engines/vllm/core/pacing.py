@@ -8,7 +8,7 @@ from itertools import count
 CHEAP_SECONDS = 0.00025
 """A mask that takes less is never waited for. Most take a tenth of this."""
 _SHARE = 0.1
-"""Of the time, for the costly masks of one job, while other jobs run."""
+"""Of the time, for the costly masks of one job, while sequences run that have none."""
 _BURST_SECONDS = 0.2
 _STEP_SECONDS = 0.05
 """For all costly masks in one step, so that a job which arrives does not wait long."""

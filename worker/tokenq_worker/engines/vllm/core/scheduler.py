@@ -75,8 +75,7 @@ class _Additions(Scheduler):  # type: ignore[misc]
             and (pace := request.structured_output_request.grammar.pace).cost > CHEAP_SECONDS
         }
         if costly:
-            alone = len({argument(request.sampling_params, JOB) for request in self.running}) == 1
-            for pace in sitting_out(costly, alone):
+            for pace in sitting_out(costly, alone=len(costly) == len(self.running)):
                 request, after_next = costly[pace], self.current_step + 2
                 request.next_decode_eligible_step = max(
                     request.next_decode_eligible_step, after_next

@@ -8,7 +8,7 @@ from llguidance import LLMatcher, LLParserLimits
 
 from tokenq_schemas.errors import InvalidRequest
 from tokenq_worker.engines.vllm.grammars.lark import Lark
-from tokenq_worker.engines.vllm.grammars.steering import Path, Schema, subschemas, with_definitions
+from tokenq_worker.engines.vllm.grammars.schemas import Path, Schema, standalone, subschemas
 from tokenq_worker.engines.vllm.grammars.tags import translate
 from tokenq_worker.engines.vllm.grammars.validation import check_schema, pointer
 
@@ -86,10 +86,7 @@ def _problem(grammar: str) -> str:
 
 def _schema_problem(node: Schema, root: Schema) -> str:
     lark = Lark(_COMPACT)
-    try:
-        return _problem(lark.finish(lark.json(with_definitions(node, root))))
-    except LookupError:  # it refers to a part of the root that is no definition
-        return ""
+    return _problem(lark.finish(lark.json(standalone(node, root))))
 
 
 def _fault(node: Schema, root: Schema, path: Path) -> str:

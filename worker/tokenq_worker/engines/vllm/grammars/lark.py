@@ -10,7 +10,8 @@ from collections.abc import Iterable, Sequence
 
 from llguidance import regex_to_lark
 
-from tokenq_worker.engines.vllm.grammars.steering import Schema, steering_schema
+from tokenq_worker.engines.vllm.grammars.schemas import Schema
+from tokenq_worker.engines.vllm.grammars.steering import steering_schema
 
 _ANY = "/(?s:.*)/"
 _NOTHING = '""'

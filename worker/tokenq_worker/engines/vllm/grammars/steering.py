@@ -1,21 +1,22 @@
 """The part of a JSON schema that a grammar can follow."""
 
 import json
-import re
 from collections.abc import Iterator
-from copy import deepcopy
 from decimal import Decimal
 from typing import Any
-from urllib.parse import unquote
 
 from llguidance import LLMatcher
 
-Schema = dict[str, Any]
-Path = tuple[str | int, ...]
+from tokenq_worker.engines.vllm.grammars.schemas import (
+    COMBINING,
+    REGEX_PIECE,
+    Schema,
+    resolved,
+    target,
+    tidied,
+    walk,
+)
 
-_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
-_COMBINED_SCHEMAS = ("allOf", "anyOf", "oneOf")
-_NESTED_SCHEMAS = ("items", "prefixItems", "additionalItems", "additionalProperties")
 _MOST_ITEMS = 10_000  # a grammar has a rule for each
 _MOST_LISTED = 500
 _MOST_EXACT = 2**53  # llguidance reads numbers as floats
@@ -31,63 +32,35 @@ _PYDANTIC_FORMATS: dict[str, Schema] = {
         for version in range(1, 9)
     },
 }
-_REGEX_PIECE = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|\(\?<?[=!]|.", re.DOTALL)
 
 
 def steering_schema(schema: Schema) -> Schema:
     """A copy that llguidance takes in its lenient mode, where it skips keywords that it lacks."""
-    schema = deepcopy(schema)
+    schema = tidied(schema)
     schema.pop("$schema", None)
-    nodes = list(_walk(schema))
+    nodes = list(walk(schema))
     # An object that several schemas describe together would lose the properties of the others.
-    close = not any(map(_is_combined, nodes))
+    partial = {id(part) for node in nodes if _is_combined(node) for part in _parts(node, schema)}
     for node in nodes:
+        if node.get("not") in ({}, True):  # zod's way to write "undefined"
+            node["enum"] = []
         _drop_what_is_too_large(node)
         _allow_negative_multiples(node)
         _spell_out_names(node, schema)
-        if isinstance(pattern := node.get("pattern"), str) and not _compiles(pattern=pattern):
-            node["pattern"] = _without_lookarounds(pattern)
+        _loosen_pattern(node)
         if isinstance(name := node.get("format"), str) and name in _PYDANTIC_FORMATS:
             node["allOf"] = [*node.get("allOf", ()), _PYDANTIC_FORMATS[name]]
-        if close and _lists_its_properties(node):  # or models add ones that nobody asked for
-            node.setdefault("additionalProperties", False)
+        if id(node) not in partial and _lists_its_properties(node, is_root=node is schema):
+            node.setdefault("additionalProperties", False)  # or models add ones of their own
     return schema
 
 
-def subschemas(node: Schema) -> Iterator[tuple[Path, Schema]]:
-    """Those that are one level down and that a grammar follows."""
-    for keyword in (*_NAMED_SCHEMAS, *_COMBINED_SCHEMAS, *_NESTED_SCHEMAS):
-        value = node.get(keyword)
-        children: list[tuple[Path, Any]] = [((keyword,), value)]
-        if isinstance(value, list):
-            children = [((keyword, at), child) for at, child in enumerate(value)]
-        elif isinstance(value, dict) and keyword in _NAMED_SCHEMAS:
-            children = [((keyword, name), child) for name, child in value.items()]
-        yield from ((path, child) for path, child in children if isinstance(child, dict))
-
-
-def resolved(node: Any, root: Schema) -> Any:
-    """`node` with what its `$ref` points to, if that is a JSON pointer."""
-    target = node.get("$ref") if isinstance(node, dict) else None
-    if not isinstance(target, str) or not target.startswith("#/"):
-        return node
-    found: Any = root
-    for part in unquote(target).split("/")[1:]:
-        part = part.replace("~1", "/").replace("~0", "~")
-        found = found[int(part) if isinstance(found, list) else part]
-    siblings = {keyword: value for keyword, value in node.items() if keyword != "$ref"}
-    return resolved(found, root) | siblings if isinstance(found, dict) else found
-
-
-def with_definitions(node: Schema, root: Schema) -> Schema:
-    """A part of `root` as a schema of its own."""
-    return {name: root[name] for name in ("$defs", "definitions") if name in root} | node
-
-
-def _walk(node: Schema) -> Iterator[Schema]:
-    yield node
-    for _, child in subschemas(node):
-        yield from _walk(child)
+def _parts(node: Any, root: Schema) -> Iterator[Schema]:
+    """It and all that describe the same value."""
+    if isinstance(node, dict):
+        yield node
+        for part in (target(node, root), *(p for name in COMBINING for p in node.get(name, ()))):
+            yield from _parts(part, root)
 
 
 def _is_combined(node: Schema) -> bool:
@@ -96,13 +69,14 @@ def _is_combined(node: Schema) -> bool:
     return parts + ("properties" in node or "required" in node) > 1
 
 
-def _lists_its_properties(node: Schema) -> bool:
+def _lists_its_properties(node: Schema, is_root: bool) -> bool:
+    """With none listed, it is a tool that takes no arguments, or else a free-form object."""
     if node.keys() & {"minProperties", "unevaluatedProperties", "if", "dependentRequired"}:
         return False
     listed = node.get("properties") or {}
-    return bool(node.keys() & {"properties", "patternProperties"}) and all(
-        name in listed for name in node.get("required", ())
-    )
+    return bool(
+        listed or node.get("patternProperties") or (is_root and "properties" in node)
+    ) and all(name in listed for name in node.get("required", ()))
 
 
 def _drop_what_is_too_large(node: Schema) -> None:
@@ -147,12 +121,15 @@ def _compiles(**schema: object) -> bool:
     return not LLMatcher.validate_grammar(LLMatcher.grammar_from_json_schema(json.dumps(schema)))
 
 
-def _without_lookarounds(pattern: str) -> str:
-    """Matches all that `pattern` does, and more."""
-    kept, depth = [], 0
-    for piece in _REGEX_PIECE.findall(pattern):
+def _loosen_pattern(node: Schema) -> None:
+    """To one that matches more: without its lookarounds, or else to none."""
+    if "pattern" not in node or _compiles(pattern=node["pattern"]):
+        return
+    kept, depth = "", 0
+    for piece in REGEX_PIECE.findall(node.pop("pattern")):
         if depth or piece.startswith("(?"):  # any other group begins with a piece of just "("
             depth += piece.startswith("(") - (piece == ")")
         elif piece not in (r"\b", r"\B"):
-            kept.append(piece)
-    return "".join(kept)
+            kept += piece
+    if _compiles(pattern=kept):
+        node["pattern"] = kept

@@ -30,6 +30,8 @@ class Subprocesses:
     """Work that turns out not to be quick starts again in a line of its own."""
 
     def __init__(self) -> None:
+        self.finished = 0
+        """Tries that have ended, however they did."""
         self._lines = [
             (CapacityLimiter(QUICK_PROCESSES), _QUICK_SECONDS),
             (CapacityLimiter(1), limits.MAX_GRAMMAR_SECONDS),
@@ -38,10 +40,14 @@ class Subprocesses:
     async def run(self, field: str, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         """Cancelling it kills the process."""
         for limiter, seconds in self._lines:
-            with suppress(BrokenWorkerProcess):
+            try:
                 return await to_process.run_sync(
                     _bounded, seconds, work, arguments, cancellable=True, limiter=limiter
                 )
+            except BrokenWorkerProcess:
+                continue
+            finally:
+                self.finished += 1
         raise InvalidRequest(
             f"{field}: is too complex: it takes over {limits.MAX_GRAMMAR_SECONDS} s or"
             f" {limits.MAX_GRAMMAR_BYTES} bytes to compile or check, or its $refs nest too deeply"

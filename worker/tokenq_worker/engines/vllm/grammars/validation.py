@@ -9,6 +9,7 @@ from typing import Any
 import jsonschema_rs
 
 from tokenq_schemas.errors import InvalidRequest
+from tokenq_worker.engines.vllm.grammars.schemas import tidied
 
 _OPTIONS: dict[str, Any] = {"offline": True, "validate_formats": True, "mask": "it"}
 _MOST_CHARS = 300
@@ -47,7 +48,7 @@ def check_answer(field: str, schema: str, answer: str) -> None:
 
 @lru_cache(maxsize=32)
 def _validator(schema: str) -> jsonschema_rs.Validator:
-    parsed = json.loads(schema)
+    parsed = tidied(json.loads(schema))
     try:
         return jsonschema_rs.validator_for(parsed, **_OPTIONS)
     except jsonschema_rs.ValidationError:

@@ -4,12 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tokenq_worker.engines.vllm.grammars.lark import Lark
-from tokenq_worker.engines.vllm.grammars.steering import (
-    Schema,
-    resolved,
-    steering_schema,
-    with_definitions,
-)
+from tokenq_worker.engines.vllm.grammars.schemas import Schema, resolved, standalone
+from tokenq_worker.engines.vllm.grammars.steering import steering_schema
 
 
 class _Style(NamedTuple):
@@ -55,7 +51,7 @@ def xml_arguments(lark: Lark, schema: Schema, style: str, ends: Sequence[str]) -
         _argument(lark, _STYLES[style], lark.literal(name), value, root)
         + ("" if name in node.get("required", ()) else "?")
         for name, value in node.get("properties", {}).items()
-        if value is not False
+        if any(_branches(value, root))
     ]
     if (others := node.get("additionalProperties", True)) is not False:
         pieces.append(_argument(lark, _STYLES[style], lark.regex(_ANY_NAME), others, root) + "*")
@@ -70,7 +66,7 @@ def _argument(lark: Lark, style: _Style, name: str, schema: Any, root: Schema) -
             value = lark.until(_string(lark, branch, style), [style.close])
         else:
             between = style.before_other
-            inside = lark.json(with_definitions(branch, root))
+            inside = lark.json(standalone(branch, root))
             value = f"{inside} {_after_blanks(lark, lark.literal(style.close))}"
         opening = f"{lark.literal(style.before_name)} {name} {lark.regex(between)}"
         forms.append(f"{_after_blanks(lark, opening)} {value}")
@@ -84,15 +80,17 @@ def _after_blanks(lark: Lark, terminals: str) -> str:
 def _branches(schema: Any, root: Schema) -> Iterator[Schema]:
     """Its alternatives, each of which is either of type `string` or allows no string."""
     node = resolved(schema, root)
-    node = dict(node) if isinstance(node, dict) else {}
+    node = dict(node) if isinstance(node, dict) else {} if node else {"enum": []}
     if options := node.pop("anyOf", None) or node.pop("oneOf", None):
         for option in options:
             yield from _branches(node | option if isinstance(option, dict) else node, root)
-    elif values := [node["const"]] if "const" in node else node.get("enum"):
+    elif (values := [node["const"]] if "const" in node else node.get("enum")) is not None:
         if strings := [value for value in values if isinstance(value, str)]:
             yield {"type": "string", "enum": strings}
         if others := [value for value in values if not isinstance(value, str)]:
             yield {"enum": others}
+    elif "allOf" in node and "type" not in node:
+        yield node
     else:
         types = node.get("type", ["string", "number", "boolean", "null", "array", "object"])
         for name in [types] if isinstance(types, str) else types:
@@ -105,8 +103,10 @@ def _string(lark: Lark, schema: Schema, style: _Style) -> str:
             f"({' | '.join(lark.literal(value) or lark.regex('^$') for value in schema['enum'])})"
         )
     else:
-        lengths = f"{schema.get('minLength', 0)},{schema.get('maxLength', '')}"
-        conditions = [lark.regex(f"(?s:.{{{lengths}}})")]
+        least = schema.get("minLength", 0)
+        conditions = [lark.regex(f"(?s:.{{{least},{schema.get('maxLength', '')}}})")]
+        if least and style.padding:  # which must not make up the length
+            conditions.append(f"~{lark.regex(f'(?s:.{{{least - 1}}})' + style.padding)}")
         if (pattern := schema.get("pattern", "")).startswith("^") and pattern.endswith("$"):
             conditions.append(lark.regex(pattern))
         # Or a string that is too short could run on through the tag that was to close it.
