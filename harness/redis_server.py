@@ -81,6 +81,7 @@ class RedisServer:
     def _argv(self):
         argv = [SERVER, "--bind", self.host, "--port", self.port, "--dir", self.folder]
         argv += ["--appendonly", "yes", "--save", "", "--maxmemory-policy", "noeviction"]
+        argv += ["--maxmemory", "4gb"]
         # Like `always`, this writes before it answers, so that `kill` loses nothing. It only
         # does not wait for the disk. `everysec` holds writes back while the disk is slow.
         return [*argv, "--appendfsync", "no", *self.options]
