@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from rich.console import Console, Group, RenderableType
+from rich.console import Console, Group, OverflowMethod, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
@@ -44,16 +44,19 @@ def show(records: list[R], draw: Callable[[Sequence[R]], RenderableType], as_jso
 
 
 def jobs(infos: Sequence[JobInfo]) -> RenderableType:
-    """For a list, with the runs of only those jobs that have moved."""
-    return _jobs(infos, [job for job in infos if any(run.moved for run in job.runs)])
+    """For a list: a line for each job, and the runs of only those that have moved."""
+    return _jobs(infos, [job for job in infos if any(run.moved for run in job.runs)], "ellipsis")
 
 
 def stories(infos: Sequence[JobInfo]) -> RenderableType:
-    return _jobs(infos, [job for job in infos if job.runs])
+    return _jobs(infos, [job for job in infos if job.runs], "fold")
 
 
-def _jobs(infos: Sequence[JobInfo], told: Sequence[JobInfo]) -> RenderableType:
+def _jobs(
+    infos: Sequence[JobInfo], told: Sequence[JobInfo], long_model: OverflowMethod
+) -> RenderableType:
     table = _table(["Job", "State", "Model", "Age", "Waited", "Ran", "Tries"], map(_job_row, infos))
+    table.columns[2].overflow = long_model
     errors = [
         Text(one_line(f"{job.job_id}: {job.error.code}: {job.error.message}"))
         for job in infos

@@ -73,6 +73,14 @@ def test_names_are_neither_markup_nor_escapes(fleet):
     assert run(fleet, "jobs").out.count("[/red]:smile:\\x1b[2J") == 2
 
 
+def test_a_narrow_terminal_has_a_line_for_each_job(stack, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    stack.client.register_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    job = stack.client.submit(prompt="a")
+    _, line = run(stack, "jobs", "--status", "queued", terminal=True).out.splitlines()
+    assert job.id in line
+
+
 def test_an_empty_list_says_so(fleet):
     run(fleet, "jobs", "--status", "failed").refused(0, "no such jobs")
 
