@@ -20,5 +20,6 @@ requirepass $REDISCLI_AUTH
 appendonly yes
 maxmemory $REDIS_MEMORY
 maxmemory-policy noeviction
+lazyfree-lazy-expire yes
 save ""
 END

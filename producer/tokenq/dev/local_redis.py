@@ -50,6 +50,7 @@ def start(url: str | None, folder: Path, memory: int) -> tuple[Child, str]:
         'save ""',
         f"maxmemory {memory}",
         "maxmemory-policy noeviction",
+        "lazyfree-lazy-expire yes",
     ]
     if password := options.get("password"):
         user = options.get("username", "default")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from hashlib import sha1
-from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 from pydantic import ValidationError
@@ -135,7 +134,7 @@ def submit_many(
 
 def _submit_rows(rows: list[Row], accepted: list[str]) -> Operation[None]:
     while True:
-        ids, refusal = yield Call("submit", *chain.from_iterable(rows))
+        ids, refusal = yield Call("submit", *[value for row in rows for value in row])
         accepted += ids
         if not refusal:
             return
