@@ -59,6 +59,27 @@ def test_a_nearly_full_redis_drops_logs_of_ended_jobs_that_nobody_reads(own_redi
     check_stream([*events, *stream], read.result())
 
 
+def test_logs_give_way_to_a_submit_once_they_are_a_minute_old(own_redis, own_stack):
+    client, redis = own_stack.client, own_redis.redis
+    redis.config_set("maxmemory", "1gb")
+    worker = own_stack.worker("--step", "0.001")
+    jobs = client.submit_many([{"prompt": "a", "max_tokens": 50}] * 100)
+    list(client.results(jobs))
+    worker.kill()
+    wait_until(lambda: not redis.pubsub_channels(f"{own_stack.prefix}:events:*"))
+    redis.config_set("maxmemory", "8mb")
+    with pytest.raises(RedisFull):
+        client.submit_many([{"prompt": "a", "max_tokens": 1}] * 5000)
+    logs = [f"{own_stack.prefix}:log:{job.id}" for job in jobs]
+    assert redis.exists(*logs) == 100
+    for job in jobs:
+        redis.hincrby(f"{own_stack.prefix}:job:{job.id}", "ended", -60_000_000)
+    with pytest.raises(RedisFull) as refusal:
+        client.submit_many([{"prompt": "a", "max_tokens": 1}] * 5000)
+    assert (len(refusal.value.accepted) > 0, redis.exists(*logs)) == (True, 0)
+    assert jobs[0].result().text == expected_text("a", 50)
+
+
 def test_a_full_redis_refuses_new_jobs_and_runs_the_accepted_ones(own_redis, own_stack):
     client = own_stack.client
     client.register_model(MODEL)

@@ -82,7 +82,7 @@ def recall(
 
 
 def dismiss(job_id: str) -> Operation[None]:
-    """For a large job that was restored and has been read."""
+    """For a job that was restored and has been read: a large one need not stay."""
     yield Call("archive_dismiss", job_id)
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from secrets import token_hex
 from typing import Literal, NamedTuple
 
+from tokenq_schemas.errors import RedisFull
 from tokenq_schemas.requests import Priority
 from tokenq_store.redis.scripts import Call, Operation
 
@@ -48,6 +49,8 @@ class Claimer:
     def claim(self, room: Room) -> Operation[list[Claim]]:
         fence = token_hex(6)
         reply = yield Call("claim", *self._identity, fence, self._anchor, *room)
+        if reply == "full":
+            raise RedisFull("Redis is full of results that wait for `tokenq archiver`")
         claims = [Claim(fence, *fields) for fields in reply]
         for claim in claims:
             self._anchor = claim.prefix or self._anchor

@@ -10,7 +10,7 @@ from tokenq_schemas.errors import ArchiveUnavailable, JobNotFound
 from tokenq_schemas.events import State
 from tokenq_store.redis import archive, outputs
 from tokenq_store.redis.records import JobRecord
-from tokenq_store.redis.scripts import CALL_BYTES, Call, Operation, first_page, paged
+from tokenq_store.redis.scripts import Call, Operation, first_page, paged
 
 _FAILED_PER_CALL = 5000
 _MOST_RECALLS = 5
@@ -54,24 +54,12 @@ def fetch_some(ids: Sequence[str], names: tuple[str, ...]) -> Operation[list[Job
             found = yield from archive.recall([first], later)
             answers |= zip(missing, found, strict=True)
             if set(found) != {"absent"}:
-                records = yield from _fetch_recalled(ids, names, answers)
+                records = yield from fetch_some_live(ids, names)
+                if found[0] == "restored" and len(records) > ids.index(missing[0]):
+                    yield from archive.dismiss(missing[0])
     if answers[ids[0]] == "here":  # but its output has been removed behind our back
         return [None]
     raise ArchiveUnavailable(f"job {ids[0]} keeps leaving Redis before this client has read it")
-
-
-def _fetch_recalled(
-    ids: Sequence[str], names: tuple[str, ...], answers: dict[str, str]
-) -> Operation[list[JobRecord | None]]:
-    records = yield from fetch_some_live(ids, names)
-    last = records[-1]  # an output in parts ends the page
-    if (
-        last
-        and answers.get(last.id) == "restored"
-        and len(last.fields.get("output") or "") > CALL_BYTES
-    ):
-        yield from archive.dismiss(last.id)
-    return records
 
 
 def fetch_some_live(

@@ -159,6 +159,8 @@ def test_a_large_output_comes_back_whole(running):
     running.gone(job)
     # The worker may have been folding it, in parts that it has then left to expire.
     assert all(running.redis.ttl(key) <= 60 for key in running.redis.keys("*:output:*"))
+    assert job.status() == "completed"
+    assert running.redis.pttl(f"tokenq:job:{job.id}") <= 500
     assert job.result() == before
 
 

@@ -140,6 +140,41 @@ def test_redis_comes_back_empty(fleet):
     assert fleet.redis.hlen("tokenq:archive:names") == 1
 
 
+@pytest.mark.parametrize("field", ["job_id", "idempotency_key"])
+def test_names_hold_when_redis_loses_its_last_writes(fleet, field):
+    archiver = fleet.archiver()
+    wait_until(lambda: fleet.redis.hexists("tokenq:archive", "has_names"))
+    with fleet.server.losing_writes():
+        fleet.gone(job := fleet.ended(**{field: "mine"}))
+        archiver.kill()
+    with pytest.raises(ArchiveUnavailable):
+        fleet.new_client(call_patience=1).submit(prompt="a", **{field: "mine"})
+    fleet.archiver(wait=False)
+    again = fleet.client.submit(prompt="a", **{field: "mine"})
+    assert (again.id, again.status()) == (job.id, "stopped")
+
+
+def test_an_expired_name_that_was_left_behind_goes(fleet):
+    fleet.redis.hset("tokenq:archive:names", mapping={"expired": 1, "kept": -1})
+    fleet.archiver()
+    wait_until(lambda: fleet.redis.hkeys("tokenq:archive:names") == ["kept"])
+
+
+def test_a_backlog_larger_than_redis_is_accepted_and_waits_for_the_archiver(fleet):
+    fleet.archiver().kill()
+    fleet.redis.config_set("maxmemory", "1gb")
+    first = fleet.ended()
+    jobs = fleet.client.submit_many([{"prompt": "a", "max_tokens": 100_000}] * 1000)
+    fleet.client.run(end([job.id for job in jobs[1:]], State.CANCELLED))
+    fleet.redis.config_set("maxmemory", 1)
+    worker = fleet.worker(lease=1)
+    worker.wait_for(lambda: "wait for `tokenq archiver`" in worker.log)
+    assert jobs[0].status() == "queued"
+    fleet.archiver()
+    wait_until(lambda: jobs[0].status() != "queued")
+    assert first.status() == "stopped"
+
+
 def test_a_worker_tells_a_wiped_redis_that_there_is_an_archive(fleet):
     worker = fleet.worker(wait=False, lease=1)
     archiver = fleet.archiver()

@@ -95,6 +95,19 @@ def test_with_the_archiver_down_it_holds_at_once_and_is_carried_out_later(fleet)
     assert_not_found(plain)
 
 
+def test_it_outlasts_a_time_without_the_archive(fleet):
+    archiver = fleet.archiver()
+    fleet.gone(job := fleet.ended())
+    archiver.kill()
+    wait_until(lambda: not fleet.redis.pubsub_channels("tokenq:archivers*"))
+    job.delete()
+    fleet.client.forget_archive()
+    fleet.archiver()
+    assert_not_found(job)
+    fleet.caught_up()
+    assert fleet.rows() == set()
+
+
 def test_in_the_middle_of_a_copy_whose_archiver_then_dies(fleet, by_hand, monkeypatch):
     job, add = fleet.ended(), queries.add
 

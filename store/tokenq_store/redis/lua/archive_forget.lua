@@ -5,6 +5,7 @@
 if #live_archivers() > 0 and archiver_listens() then
   return 'in_use'
 end
-redis.call('UNLINK', ARCHIVE, NAMES, QUESTIONS, TO_COPY, TO_DELETE, ERASED, LEAVING, REPORTS)
+-- The deletes stay, as the archive may be taken up again.
+redis.call('UNLINK', ARCHIVE, NAMES, QUESTIONS, TO_COPY, ERASED, LEAVING, REPORTS)
 redis.call('HSET', ARCHIVE, 'id', '') -- or the workers would take it for a wipe; see archive_remind.lua
 return 'forgotten'

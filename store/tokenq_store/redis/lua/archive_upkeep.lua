@@ -7,7 +7,7 @@
 -- Arguments: archive id; then, with a page of names: the id that it follows, the id at which it
 --   ends or '' if it is the last, and {names, expiry} of each job as JSON.
 -- Returns: {1 if there is more to do or 0, the id that the next page of names follows, if one is due}.
---include archiver doubt remove
+--include archiver remove
 local archive_id, page_follows, page_ends, page = unpack(ARGV, 2)
 local SCAN_EVERY, AT_ONCE = 600 * SECOND, 1000
 local RECORD = key('job', '')
@@ -17,6 +17,7 @@ if not attach(archive_id) then
 end
 if redis.call('HGET', ARCHIVE, 'history') ~= history() then
   redis.call('HSET', ARCHIVE, 'history', history(), 'names_after', '')
+  redis.call('HDEL', ARCHIVE, 'has_names')
 end
 
 if page and redis.call('HGET', ARCHIVE, 'names_after') == page_follows then
@@ -67,6 +68,14 @@ for _, id in ipairs(due) do
   end
 end
 prune(ERASED, now - ERASED_FOR)
+
+-- A name is left behind if its archiver dies between removing the row and telling Redis.
+local sample = redis.call('HRANDFIELD', NAMES, 20, 'WITHVALUES')
+for i = 1, #sample, 2 do
+  if sample[i + 1] ~= '-1' and sample[i + 1] * 1000 < now then
+    redis.call('HDEL', NAMES, sample[i])
+  end
+end
 
 local goes_on = cursor or #due > 0 or redis.call('ZCOUNT', ERASED, '-inf', now - ERASED_FOR) > 0
 return { goes_on and 1 or 0, redis.call('HGET', ARCHIVE, 'names_after') or nil }

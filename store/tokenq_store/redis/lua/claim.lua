@@ -4,7 +4,7 @@
 -- A claim whose answer is lost is undone by its lease.
 -- Returns: for each job {id, priority, request, crashes, sequences, tokens to compute, prefix,
 --   progress, seq, how it starts, microseconds since submit, format, the model or adapter that it
---   names}. It starts `new` or `resumed`.
+--   names}. It starts `new` or `resumed`. Or `full`; see memory.lua.
 -- Events: `started`, on a job's first claim; Celery's task-received and task-started.
 --include finish order ahead
 local model, worker, fence, anchor = ARGV[2], ARGV[3], ARGV[4], ARGV[5]
@@ -45,6 +45,9 @@ local function tokens_to_compute(job)
   return math.ceil(job.size * (1 - shared_chunks(anchor, prefix) / (#prefix / HASH_CHARS + 1)))
 end
 
+if make_room() then
+  return 'full'
+end
 local claims = {}
 
 local function claim_from(queue, limit)
@@ -94,5 +97,4 @@ for _, priority in ipairs(PRIORITIES) do
     most_jobs = 0 -- no lower priority starts while this one waits
   end
 end
-drop_logs_if_full()
 return claims

@@ -37,5 +37,5 @@ for _, priority in ipairs(PRIORITIES) do
   match_markers(queue_of(model, priority))
 end
 prune(key('failed'), now)
-drop_logs_if_full()
+make_room()
 return { orphans, has_budget() and 0 or 1 }

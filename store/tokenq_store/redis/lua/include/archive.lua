@@ -8,6 +8,7 @@
 --
 -- A job's names are `job:<id>` and `key:<SHA-1 of its idempotency key>`. A record that is in the
 -- database has the field `archived`, with the millisecond at which its result expires, or -1.
+--include doubt
 local ARCHIVE, NAMES = key('archive'), key('archive', 'names')
 local QUESTIONS, REPORTS = key('archive', 'questions'), key('archive', 'archivers')
 local TO_COPY, TO_DELETE = key('archive', 'waiting'), key('archive', 'deletes')
@@ -16,9 +17,10 @@ local archive_fields
 
 local function archive()
   if not archive_fields then
-    local id, keep_requests, has_names =
-      unpack(redis.call('HMGET', ARCHIVE, 'id', 'keep_requests', 'has_names'))
-    archive_fields = { id = id ~= '' and id, keep_requests = keep_requests, has_names = has_names }
+    local id, keep_requests, has_names, names_history =
+      unpack(redis.call('HMGET', ARCHIVE, 'id', 'keep_requests', 'has_names', 'history'))
+    archive_fields = { id = id ~= '' and id, keep_requests = keep_requests, has_names = has_names,
+      history = names_history }
   end
   return archive_fields
 end
@@ -55,7 +57,8 @@ local function must_ask(name)
   if not has_archive() or redis.call('GET', key('answer', name)) == 'absent'
     or (id and redis.call('ZSCORE', TO_DELETE, id)) then
     return false
-  elseif not archive().has_names or (id and is_generated(id)) then
+  elseif not archive().has_names or (id and is_generated(id))
+    or is_earlier_history(archive().history) then -- Redis may have lost the latest names
     return true
   end
   local expires = tonumber(redis.call('HGET', NAMES, name_hash(name)))

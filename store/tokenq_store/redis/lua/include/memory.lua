@@ -1,13 +1,17 @@
--- Keeps Redis under its maxmemory, if it has one. Only a submit is ever refused for memory.
+-- Keeps Redis under its maxmemory, if it has one.
 --
 -- Each job that has not ended has `reserved` the size of its result, and the hash `reserved` has
 -- their sum. Logs are ten times that but do not last, so room is kept for only so many at once.
 -- Should more pile up, those of ended jobs go early: `logs` holds them by when they would expire.
+-- In a fleet with an archive, results do not last either. Should more of those pile up than there
+-- is room for, as the archiver is away, the jobs of an `overbooked` Redis wait to be claimed.
 local SUBMIT_UP_TO, KEEP_LOGS_UP_TO = 0.9, 0.95 -- of maxmemory
 local FOR_BUFFERS = 2 * CALL_BYTES -- of workers' connections and calls
 local LOG_TIMES_RESULT = 10
 local LEAST_FOR_LOGS, SHARE_FOR_LOGS = 256 * 1024 * 1024, 0.25
---include queue
+local SHARE_FOR_RESULTS = 0.25 -- with an archive
+local LOG_STAYS = 60 * SECOND -- after its job's end, even if a submit wants its room
+--include queue archive
 
 -- maxmemory and the bytes in use, or nil if there is no limit or an ACL forbids INFO.
 local function memory()
@@ -32,6 +36,27 @@ local function count_active_jobs()
   return count
 end
 
+-- Removes logs of ended jobs that are at least so old, oldest first. Returns about the bytes freed.
+-- Spares the logs that are being read, and any that is its job's only output.
+local function drop_logs(bytes, age)
+  local freed = 0
+  for _, id in ipairs(bytes > 0 and has_budget() and redis.call('ZRANGE', key('logs'), 0, 255) or {}) do
+    local job = load(id, 'base', 'ended', 'parts', 'widest')
+    if freed >= bytes or not has_budget() or now - (job.ended or 0) < age then
+      break
+    elseif redis.pcall('PUBSUB', 'NUMSUB', key(EVENTS, id))[2] == 0 then
+      redis.call('ZREM', key('logs'), id)
+      if not job.base or job.parts or redis.call('HEXISTS', key('job', id), 'output') == 1 then
+        local events = redis.call('XLEN', key('log', id))
+        redis.call('UNLINK', key('log', id))
+        freed = freed + (events > 0 and 4096 or 0) + events * 128 + (job.parts or 0) * CALL_BYTES
+      end
+    end
+    spend(512 + (job.widest or 0))
+  end
+  return freed
+end
+
 -- The account for one submit call, or nil if there is no limit.
 local function open_account()
   local limit, used = memory()
@@ -50,16 +75,25 @@ end
 local function reserve(account, stored, result)
   local results = account.bytes + result
   local for_logs = math.max(LEAST_FOR_LOGS, account.limit * SHARE_FOR_LOGS)
-  local needed = account.used + stored + results + math.min(results * LOG_TIMES_RESULT, for_logs)
-  if needed + FOR_BUFFERS > account.limit * SUBMIT_UP_TO then
+  local for_results = math.max(result, account.limit * SHARE_FOR_RESULTS)
+  local is_overbooked = results > for_results and archive().id
+  local excess = account.used + stored + (is_overbooked and for_results or results)
+    + math.min(results * LOG_TIMES_RESULT, for_logs) + FOR_BUFFERS - account.limit * SUBMIT_UP_TO
+  local freed = drop_logs(excess, LOG_STAYS)
+  account.used = account.used - freed
+  if excess > freed then
     return { 'full', account.limit, account.used, account.jobs, tonumber(result) }
   end
+  account.is_overbooked = account.is_overbooked or is_overbooked
   account.used, account.bytes, account.jobs = account.used + stored, results, account.jobs + 1
 end
 
 local function close_account(account)
   if account.jobs > 0 then
     redis.call('HSET', key('reserved'), 'bytes', account.bytes, 'jobs', account.jobs)
+  end
+  if account.is_overbooked then
+    redis.call('HSET', key('reserved'), 'overbooked', 1)
   end
 end
 
@@ -78,26 +112,14 @@ local function offer_log(id, ms_left)
   end
 end
 
--- Spares the logs that are being read, and any that is its job's only output.
-local function drop_logs_if_full()
-  if redis.call('EXISTS', key('logs')) == 0 then
-    return
+-- Returns whether jobs have to wait until the archiver has made room.
+local function make_room()
+  if redis.call('EXISTS', key('logs'), key('reserved')) == 0 then
+    return false
   end
   prune(key('logs'), now)
   local limit, used = memory()
   local excess = limit and used - limit * KEEP_LOGS_UP_TO or 0
-  for _, id in ipairs(excess > 0 and redis.call('ZRANGE', key('logs'), 0, 255) or {}) do
-    if excess <= 0 or not has_budget() then
-      return
-    elseif redis.pcall('PUBSUB', 'NUMSUB', key(EVENTS, id))[2] == 0 then
-      local job = load(id, 'base', 'parts', 'widest')
-      redis.call('ZREM', key('logs'), id)
-      if not job.base or job.parts or redis.call('HEXISTS', key('job', id), 'output') == 1 then
-        local events = redis.call('XLEN', key('log', id))
-        redis.call('UNLINK', key('log', id))
-        excess = excess - 4096 - events * 128 - (job.parts or 0) * CALL_BYTES
-        spend(job.widest or 0)
-      end
-    end
-  end
+  return excess > drop_logs(excess, 0) and redis.call('EXISTS', TO_COPY) == 1
+    and redis.call('HEXISTS', key('reserved'), 'overbooked') == 1
 end
