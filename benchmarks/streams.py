@@ -72,9 +72,9 @@ def worker_cpu(bench):
     net = [[cost - floor for cost, floor in zip(side, floors, strict=True)] for side in costs]
     name = "a PUBLISH per token"
     bench.add(
-        "Worker CPU per token, 256 scripted streams", "µs", costs[0], name, costs[1], target=4
+        "Worker CPU per token, 256 fake streams", "µs", costs[0], name, costs[1], target=4
     )
-    bench.add("The same, less the scripted engine's CPU", "µs", net[0], name, net[1], charted=False)
+    bench.add("The same, less the fake engine's CPU", "µs", net[0], name, net[1], charted=False)
     worker.kill()
 
 
