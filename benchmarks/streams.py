@@ -71,9 +71,7 @@ def worker_cpu(bench):
     *costs, floors = bench.measure(ours, partial(peer, peer_site.server.url), partial(peer, None))
     net = [[cost - floor for cost, floor in zip(side, floors, strict=True)] for side in costs]
     name = "a PUBLISH per token"
-    bench.add(
-        "Worker CPU per token, 256 fake streams", "µs", costs[0], name, costs[1], target=4
-    )
+    bench.add("Worker CPU per token, 256 fake streams", "µs", costs[0], name, costs[1], target=4)
     bench.add("The same, less the fake engine's CPU", "µs", net[0], name, net[1], charted=False)
     worker.kill()
 

@@ -137,9 +137,6 @@ def test_sampled_jobs_go_on_through_every_fault(stack):
             if "max_tokens" not in request:
                 jsonschema.validate(json.loads(output), SCHEMA)
             changed += output != undisturbed.get(request["seed"], output)
-        print(
-            f"wave {wave}: {fleet.moves() - moves} moves, {changed} seeded outputs changed so far"
-        )
     # Logits are rounded differently in another batch, which once in a long while decides a draw.
     assert changed <= 1
 

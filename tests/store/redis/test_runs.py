@@ -40,3 +40,13 @@ def test_the_crash_that_fails_a_job_is_in_its_story(stack, hands):
         hands.write(buffer)
     info = job.info()
     assert (info.status, [run.moved for run in info.runs]) == ("failed", ["engine_died"] * 5)
+
+
+def test_the_scripts_write_no_field_that_the_record_does_not_declare(stack, hands, redis_server):
+    options = {"timeout": 60, "metadata": {}, "idempotency_key": "k", "n": 2}
+    job = stack.client.submit(prompt="a " * 200, webhook="https://example.com/", **options)
+    written = set()
+    for step in (hands.claim, job.stop, job.status):
+        written.update(redis_server.redis.hkeys(f"{stack.prefix}:job:{job.id}"))
+        step()
+    assert {"fence", "output"} < written <= {*WHOLE_FIELDS, *LIVE_FIELDS}

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, TypeVar
 
 import uvloop
@@ -28,7 +29,9 @@ class ServiceThread:
     def start(self) -> None:
         """Returns when Redis knows the worker, or never will. The engine may still be loading."""
         # The loop outlives the service, so that a late call from Celery still gets its answer.
-        threading.Thread(target=self._loop.run_forever, name="tokenq", daemon=True).start()
+        # Not run_forever: without a main task, anyio kills its subprocesses with their first user.
+        forever = partial(self._loop.run_until_complete, asyncio.Event().wait())
+        threading.Thread(target=forever, name="tokenq", daemon=True).start()
         self.submit(self._run())
         # A signal that lands just before a wait, or on another thread, is handled only after it.
         while not self._registered.wait(0.2):
