@@ -1,5 +1,7 @@
 """A result tells where its job ran, and why it moved."""
 
+from tokenq_store.redis.records import LIVE_FIELDS, WHOLE_FIELDS
+
 
 def test_a_job_has_no_run_until_it_starts_and_an_open_one_while_it_runs(stack, hands):
     job = stack.client.submit(prompt="a")
@@ -44,7 +46,7 @@ def test_the_crash_that_fails_a_job_is_in_its_story(stack, hands):
 
 def test_the_scripts_write_no_field_that_the_record_does_not_declare(stack, hands, redis_server):
     options = {"timeout": 60, "metadata": {}, "idempotency_key": "k", "n": 2}
-    job = stack.client.submit(prompt="a " * 200, webhook="https://example.com/", **options)
+    job = stack.client.submit(prompt="a " * 200, webhook="hook", **options)
     written = set()
     for step in (hands.claim, job.stop, job.status):
         written.update(redis_server.redis.hkeys(f"{stack.prefix}:job:{job.id}"))
