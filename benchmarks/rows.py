@@ -48,7 +48,7 @@ class Row(BaseModel):
             "Spread": f"{low} to {high} ({len(samples)})" if len(samples) > 1 else "one run",
             "tokenq": f"{figure(median(self.ours))} {self.unit}",
             "Peer": f"{figure(median(self.peer))} {self.unit}" if self.peer else "",
-            "Target": "" if self.target is None else f"{bound} {self.target:.3g}{suffix}",
+            "Target": "" if self.target is None else f"{bound} {round(self.target, 3):,g}{suffix}",
             "Result": {None: "", True: "met", False: "**missed**"}[self.met],
         }
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from hashlib import sha1
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
@@ -37,17 +37,14 @@ from tokenq_store.redis.scripts import CALL_BYTES, Call, Operation
 class Row(NamedTuple):
     """One job's arguments to submit.lua."""
 
-    job_id: str
-    model: str
-    priority: str
-    kind: Kind
+    head: str
+    """Its short values in one: redis-py takes longer to pack each than Lua to split them."""
     request: bytes
-    tokens: int
-    prefix: str
-    fingerprint: str
-    result_bytes: int
     options: bytes
-    own_id: Literal["own", ""]
+
+    @property
+    def job_id(self) -> str:
+        return self.head.partition(" ")[0]
 
 
 _ROWS_PER_CALL = 500
@@ -80,19 +77,13 @@ class RowMaker:
         options = self._options(request) | stored
         job_id = request.job_id or new_job_id()
         tokens = size // BYTES_PER_TOKEN + 1
-        return Row(
-            str(job_id),
-            model,
-            request.priority,
-            kind_of(request),
-            body,
-            tokens,
-            prefix,
-            sha1(body, usedforsecurity=False).hexdigest(),
-            result_bytes(request, tokens),
-            to_json(options) if options else b"",
-            "" if isinstance(job_id, NewJobId) else "own",
+        origin = "new" if isinstance(job_id, NewJobId) else "own"
+        fingerprint = sha1(body, usedforsecurity=False).hexdigest()
+        head = (
+            f"{job_id} {origin} {request.priority} {kind_of(request)} {tokens}"
+            f" {result_bytes(request, tokens)} {fingerprint} {prefix} {model}"
         )
+        return Row(head, body, to_json(options) if options else b"")
 
     def _options(self, request: Request) -> dict[str, Any]:
         options = self._retention.copy()
@@ -146,7 +137,7 @@ def _submit_rows(rows: list[Row], accepted: list[str]) -> Operation[None]:
 
 def _names(row: Row) -> list[archive.Name]:
     key = row.options and from_json(row.options).get("key")
-    names = [archive.Name("job", row.job_id)] if row.own_id else []
+    names = [archive.Name("job", row.job_id)] if row.head.split(" ")[1] == "own" else []
     return [*names, archive.Name("key", key)] if key else names
 
 

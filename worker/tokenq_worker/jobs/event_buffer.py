@@ -160,6 +160,9 @@ class EventBuffer:
 
     def _seal(self, steps: list[Fields]) -> None:
         """One event for each choice, or several where one would be too large for a write."""
+        if len(steps) == 1 and len(body := to_json(steps[0], inf_nan_mode="null")) <= CALL_BYTES:
+            self._append(b"delta", steps[0], body)  # as for nearly every streamed token
+            return
         deltas = steps if len(steps) == 1 else fold(steps)
         bodies = [to_json(delta, inf_nan_mode="null") for delta in deltas]
         if bodies and max(map(len, bodies)) > CALL_BYTES and not self._refused:

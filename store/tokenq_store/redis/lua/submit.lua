@@ -1,12 +1,13 @@
 #!lua
 -- Queues jobs in order, up to the first that is refused. Safe to repeat.
--- Arguments: for each job: id, model or '', priority, kind, request, estimated tokens, prefix
---   hashes or '', the request's SHA-1, estimated bytes of its result, rarer options as JSON or '',
---   and `own` if the id is the caller's or ''.
+-- Arguments: for each job: its head, its request, and rarer options as JSON or ''. The head has,
+--   joined by spaces: id, `own` if that is the caller's or `new`, priority, kind, estimated tokens,
+--   estimated bytes of its result, the request's SHA-1, prefix hashes or '', and model or ''.
 -- Returns: {accepted job ids, refusal}, where refusal is empty or {word, details...}.
 -- Events: Celery's task-sent, for the front of the queue.
 --include queue announce doubt resolve memory archive
-local FIELDS = 11
+local FIELDS = 3
+local HEAD = '^(%S+) (%a+) (%a+) (%a+) (%d+) (%d+) (%x+) (%x*) (.*)'
 local ANNOUNCED_DEPTH = 1000 -- a deeper backlog would only flush Flower's history
 local RECORD = key('job', '')
 
@@ -77,13 +78,13 @@ end
 
 local NO_OPTIONS = {}
 
-local function submit(position, id, model_name, priority, kind, request, size, prefix, fingerprint,
-    result_bytes, options, own_id)
+local function submit(position, head, request, options)
+  local id, origin, priority, kind, size, result_bytes, fingerprint, prefix, model_name = head:match(HEAD)
   local stored = RECORD_BYTES + #request + #options + 2 * #prefix
   options = options == '' and NO_OPTIONS or cjson.decode(options)
   models[model_name] = models[model_name] or resolve(model_name)
   local model = models[model_name]
-  if may_be_archived(id, own_id ~= '', options.key) then
+  if may_be_archived(id, origin == 'own', options.key) then
     return nil, { 'archived' }
   end
   local earlier, same =
@@ -106,16 +107,14 @@ local function submit(position, id, model_name, priority, kind, request, size, p
     return nil, refusal
   end
 
-  if own_id ~= '' then
+  if origin == 'own' then
     redis.call('UNLINK', key('log', id)) -- of a job that went with a lost archive
   end
   local created = string.format('%d', now + position) -- keeps the order within one call
   redis.call('HSET', RECORD .. id, 'request', request, 'format', PLAIN_FORMAT, 'state', 'queued',
     'model', model.name, 'base', model.base, 'priority', priority, 'created', created,
-    'size', size, 'prefix', prefix, 'history', history(), 'fingerprint', fingerprint)
-  if account then
-    redis.call('HSET', RECORD .. id, 'reserved', result_bytes)
-  end
+    'size', size, 'prefix', prefix, 'history', account and account.history or history(),
+    'fingerprint', fingerprint, unpack(account and { 'reserved', result_bytes } or NO_OPTIONS))
   add_member(queue.arrivals, created, id)
   if prefix ~= '' then
     add_member(queue.prefix_entries, '0', prefix_entry(prefix, created, id))

@@ -11,6 +11,7 @@ local LOG_TIMES_RESULT = 10
 local LEAST_FOR_LOGS, SHARE_FOR_LOGS = 256 * 1024 * 1024, 0.25
 local SHARE_FOR_RESULTS = 0.25 -- with an archive
 local LOG_STAYS = 60 * SECOND -- after its job's end, even if a submit wants its room
+local ACCOUNT_HOLDS, AMPLE_SHARE = SECOND / 100, 0.1
 --include queue archive
 
 -- maxmemory and the bytes in use, or nil if there is no limit or an ACL forbids INFO.
@@ -57,18 +58,27 @@ local function drop_logs(bytes, age)
   return freed
 end
 
--- The account for one submit call, or nil if there is no limit.
+-- The account for one submit call, or nil if there is no limit. INFO costs as much as a submit, so
+-- while there is ample room, the account of the call before holds for a moment.
 local function open_account()
-  local limit, used = memory()
-  if limit then
-    local sums = redis.call('HMGET', key('reserved'), 'bytes', 'jobs')
-    local bytes, jobs = math.max(sums[1] or 0, 0), math.max(sums[2] or 0, 0)
+  local bytes, jobs, holds_until, limit, used, its_history = unpack(redis.call('HMGET',
+    key('reserved'), 'bytes', 'jobs', 'holds_until', 'limit', 'used', 'history'))
+  bytes, jobs = math.max(bytes or 0, 0), math.max(jobs or 0, 0)
+  local left = (holds_until or 0) - now
+  if left <= 0 or left > ACCOUNT_HOLDS then -- the latter if the clock was set back
+    limit, used = memory()
+    if not limit then
+      return
+    end
     local active = count_active_jobs()
     if jobs > active then -- some were removed by hand, or ended by an older tokenq
       bytes, jobs = math.floor(bytes * active / jobs), active
     end
-    return { limit = limit, used = used, bytes = bytes, jobs = jobs }
+    holds_until, its_history = now + ACCOUNT_HOLDS, history()
+    redis.call('HSET', key('reserved'), 'limit', limit, 'history', its_history)
   end
+  return { bytes = bytes, jobs = jobs, holds_until = holds_until, limit = tonumber(limit),
+    used = tonumber(used), history = its_history }
 end
 
 -- Books a job that takes `stored` bytes now and `result` at its end, or returns a refusal.
@@ -79,10 +89,12 @@ local function reserve(account, stored, result)
   local is_overbooked = results > for_results and archive().id
   local excess = account.used + stored + (is_overbooked and for_results or results)
     + math.min(results * LOG_TIMES_RESULT, for_logs) + FOR_BUFFERS - account.limit * SUBMIT_UP_TO
-  local freed = drop_logs(excess, LOG_STAYS)
-  account.used = account.used - freed
-  if excess > freed then
-    return { 'full', account.limit, account.used, account.jobs, tonumber(result) }
+  if excess > -account.limit * AMPLE_SHARE then
+    local freed = drop_logs(excess, LOG_STAYS)
+    account.used, account.holds_until = account.used - freed, 0
+    if excess > freed then
+      return { 'full', account.limit, account.used, account.jobs, tonumber(result) }
+    end
   end
   account.is_overbooked = account.is_overbooked or is_overbooked
   account.used, account.bytes, account.jobs = account.used + stored, results, account.jobs + 1
@@ -90,7 +102,10 @@ end
 
 local function close_account(account)
   if account.jobs > 0 then
-    redis.call('HSET', key('reserved'), 'bytes', account.bytes, 'jobs', account.jobs)
+    redis.call('HSET', key('reserved'), 'bytes', account.bytes, 'jobs', account.jobs,
+      'holds_until', account.holds_until, 'used', account.used)
+  else
+    redis.call('DEL', key('reserved'))
   end
   if account.is_overbooked then
     redis.call('HSET', key('reserved'), 'overbooked', 1)
