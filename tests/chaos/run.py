@@ -1,6 +1,7 @@
 """One chaos run: each round submits its share of the jobs and strikes while they run."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 from harness.postgres import PostgresServer
@@ -41,13 +42,22 @@ def run_chaos(
             counts = client.models()[0].counts
             return submitted - sum(counts.get(state, 0) for state in State)
 
-        with closing(Readers(stack, services.gateway_url)) as readers:
+        def submit(share):
+            client.submit_many(job.request for job in share if job.reader != "late")
+            brief.submit_many(job.request for job in share if job.reader == "late")
+
+        with (
+            closing(Readers(stack, services.gateway_url)) as readers,
+            ThreadPoolExecutor(1) as submitter,
+        ):
             for number, fault in enumerate(schedule):
                 first, last = number * jobs // faults, (number + 1) * jobs // faults
                 fleet.wait_for(lambda n=first: fleet.ready() and unfinished(n) < _MOST_WAITING, 60)
                 share = planned[first:last]
-                client.submit_many(job.request for job in share if job.reader != "late")
-                brief.submit_many(job.request for job in share if job.reader == "late")
+                # After Redis restarts, a submit may need an archiver that has yet to be revived.
+                submitting = submitter.submit(submit, share)
+                fleet.wait_for(submitting.done, PATIENCE)
+                submitting.result()
                 for job in share:
                     readers.follow(job)
                 fleet.strike(fault)
