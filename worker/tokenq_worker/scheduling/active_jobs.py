@@ -1,6 +1,7 @@
 """The jobs that a worker holds, from their claim until Redis has their ending."""
 
 import asyncio
+from contextlib import suppress
 
 from tokenq_store.redis.claims import Claim
 from tokenq_store.redis.connection import AsyncStore
@@ -28,6 +29,7 @@ class ActiveJobs:
         runner.admission.enter(job)
         job.task = asyncio.create_task(runner.run(job))
         job.task.add_done_callback(lambda _: runner.admission.leave(job))
+        job.task.add_done_callback(_free_frames)
         if job.urgent:
             task = asyncio.create_task(make_room(job, runner.admission, runner.engine))
             self._making_room.add(task)
@@ -56,3 +58,9 @@ class ActiveJobs:
     def hand_back_all(self, engine_died: bool) -> None:
         for job in self.jobs.values():
             job.hand_back("engine_died" if engine_died and job.in_engine else "shutdown")
+
+
+def _free_frames(task: asyncio.Task[None]) -> None:
+    """Until it is asked, a cancelled task holds its frames, and they hold the job and the task."""
+    with suppress(asyncio.CancelledError):
+        task.result()
