@@ -7,7 +7,13 @@ import pytest
 from harness import models
 from tests.support.command import run
 
-TOOL = {"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}
+CITY = {
+    "type": "object",
+    "properties": {"city": {"enum": ["Paris"]}},
+    "required": ["city"],
+    "additionalProperties": False,
+}
+TOOL = {"type": "function", "function": {"name": "weather", "parameters": CITY, "strict": True}}
 GREEDY = ["--model", models.CHAT_MODEL, "--temperature", 0, "--max-tokens", 6]
 
 
@@ -43,11 +49,12 @@ def test_structured_output(real_stack):
 
 def test_a_tool_call(real_stack):
     choice = {"type": "function", "function": {"name": "weather"}}
-    arguments = ["--chat", "The weather in Paris?", "--max-tokens", 30]
+    arguments = ["--chat", "The weather in Paris?", "--max-tokens", 60]
     arguments += ["--set", f"tools={json.dumps([TOOL])}"]
     arguments += ["--set", f"tool_choice={json.dumps(choice)}"]
     [result] = run(real_stack, "submit", *GREEDY, *arguments, "--wait", "--json").values
     [call] = result["choices"][0]["tool_calls"]
+    assert json.loads(call["function"]["arguments"]) == {"city": "Paris"}
     assert both_ways(real_stack, *arguments) == f"weather({call['function']['arguments']})\n"
 
 
