@@ -13,6 +13,7 @@ from prometheus_client import REGISTRY
 from harness.models import CHAT_FLAGS, CHAT_MODEL
 from tests.support import engine_modes
 from tests.support.cuts import check_every_cut, folded, run
+from tokenq_schemas.requests import parse_request
 from tokenq_worker.engine import load
 from tokenq_worker.engines.protocol import Sent
 
@@ -78,3 +79,11 @@ async def test_with_no_seed_what_was_sent_stands_and_the_rest_fits(engine, kind)
         if cut >= len(whole["token_ids"]):
             break
         sent = {0: Sent({"index": 0, "text": "", "token_ids": whole["token_ids"][:cut]}, False)}
+
+
+async def test_drafts_are_sampled_with_the_jobs_own_settings(engine):
+    async def tokens(**sampling):
+        request = parse_request({"prompt": "one two " * 6, "max_tokens": 24} | sampling)
+        return [t async for step in engine.generate("drafts", request, {}) for t in step.token_ids]
+
+    assert await tokens(temperature=2, top_k=1) == await tokens(temperature=0)

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from vllm.v1.sample import rejection_sampler
 
 from tokenq_worker.engines.vllm.core.arguments import SENT, argument
 
@@ -15,6 +16,8 @@ class Extension:
     def tokenq_start(self) -> None:
         torch._dynamo.config.suppress_errors = True  # what cannot be compiled runs as it is
         runner = self.model_runner
+        if runner.device.type == "cpu":
+            rejection_sampler.expand_batch_to_tokens = _for_each_draft
         # The second runner takes a new sequence's output from the scheduler, and its random
         # numbers depend only on seed and position. The first, which CPUs use, needs help.
         if not self.vllm_config.use_v2_model_runner:
@@ -48,3 +51,15 @@ def _sample_tokens(runner: Any, sample: Any, *arguments: Any) -> Any:
         return sample(*arguments)
     finally:
         generators.update(aside)
+
+
+def _for_each_draft(
+    values: torch.Tensor, ends: torch.Tensor, count: int, replace_from: int = 0, replace_to: int = 0
+) -> torch.Tensor:
+    """Each sequence's temperature, `top_k` or `top_p`, once for each of its draft tokens.
+
+    vLLM's CPU kernel writes them to a copy, and so samples with whatever was in memory.
+    """
+    repeats = ends.diff(prepend=ends.new_zeros(1))
+    values = values.masked_fill(values == replace_from, replace_to)
+    return values.repeat_interleave(repeats, output_size=count)
