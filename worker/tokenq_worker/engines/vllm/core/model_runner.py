@@ -18,6 +18,10 @@ class Extension:
         runner = self.model_runner
         if runner.device.type == "cpu":
             rejection_sampler.expand_batch_to_tokens = _for_each_draft
+            narrow = rejection_sampler.apply_top_k_top_p  # which raises in a step with no drafts
+            rejection_sampler.apply_top_k_top_p = lambda logits, k, p: (
+                narrow(logits, k, p) if len(logits) else logits
+            )
         # The second runner takes a new sequence's output from the scheduler, and its random
         # numbers depend only on seed and position. The first, which CPUs use, needs help.
         if not self.vllm_config.use_v2_model_runner:
