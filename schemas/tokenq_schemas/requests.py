@@ -65,6 +65,8 @@ class JobFields(StrictModel):
     """A model or LoRA adapter. Default: `TOKENQ_MODEL`, else the only model that Redis knows."""
     priority: Priority = "normal"
     """Higher priorities start first, and `interactive` also displaces running jobs."""
+    tenant: Name | None = None
+    """Whose job it is, for its fair share, limits and usage. Over HTTP the key decides."""
     stream: bool = True
     """Publish each token as it comes. When false, output is published about once a second."""
     idempotency_key: Label | None = None
@@ -289,6 +291,11 @@ def parse_request(fields: RequestLike) -> Request:
 
 def kind_of(request: Request) -> Kind:
     return "embed" if type(request) is EmbeddingRequest else "generate"
+
+
+def salt_of(request: Request) -> str | None:
+    """Jobs share the engine's caches only if this is the same, so tenants never do."""
+    return f"{request.tenant} {request.cache_salt or ''}" if request.tenant else request.cache_salt
 
 
 def _as_list(prompts: Prompts) -> list[Prompt]:

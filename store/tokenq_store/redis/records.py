@@ -20,6 +20,7 @@ INFO_FIELDS = (
     "model",  # as the job names it, which may be an adapter or an alias
     "base",  # the model whose workers run it
     "priority",
+    "tenant",  # if it has one
     "crashes",
     "metadata",  # JSON
     "error",  # JSON
@@ -65,6 +66,7 @@ LIVE_FIELDS = (
     "parts_name",
     "expires",  # when the record does, if its output was left in the log
     "archived",  # see archive.lua
+    "formatter",  # if it names one
     "webhook",  # see follow_up.lua
     "celery",
 )

@@ -27,6 +27,7 @@ from tokenq_schemas.requests import (
     RequestLike,
     kind_of,
     parse_request,
+    salt_of,
 )
 from tokenq_schemas.settings import Settings
 from tokenq_schemas.sizes import result_bytes
@@ -71,7 +72,7 @@ class RowMaker:
         size, prefix = len(body), ""
         if isinstance(request, GenerationRequest):
             prompt = prompt_bytes(request)
-            prefix = prefix_hashes(prompt, model, request.cache_salt)
+            prefix = prefix_hashes(prompt, model, salt_of(request))
             if isinstance(request.prompt, str) or len(request.prompts) <= 1:
                 size = len(prompt)
         options = self._options(request) | stored
@@ -81,7 +82,8 @@ class RowMaker:
         fingerprint = sha1(body, usedforsecurity=False).hexdigest()
         head = (
             f"{job_id} {origin} {request.priority} {kind_of(request)} {tokens}"
-            f" {result_bytes(request, tokens)} {fingerprint} {prefix} {model}"
+            f" {result_bytes(request, tokens)} {fingerprint} {prefix}"
+            f" {request.tenant or ''} {model}"
         )
         return Row(head, body, to_json(options) if options else b"")
 
@@ -95,6 +97,8 @@ class RowMaker:
             options["queue_timeout"] = request.queue_timeout
         if request.webhook:
             options["webhook"] = request.webhook
+        if isinstance(request, GenerationRequest) and request.formatter:
+            options["formatter"] = request.formatter
         if request.metadata is not None:
             options["metadata"] = to_json(request.metadata).decode()
         if (sequences := request.sequences) > 1:

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from tokenq_schemas import limits
 from tokenq_schemas.errors import InvalidRequest, RedisUnavailable, TokenqError, describe
 from tokenq_schemas.parsing import parse_json
-from tokenq_schemas.requests import Priority, Request, parse_request
+from tokenq_schemas.requests import Priority, Request, parse_request, salt_of
 from tokenq_store.redis import jobs
 from tokenq_store.redis.connection import AsyncStore
 from tokenq_store.redis.records import check_format
@@ -85,7 +85,7 @@ class Runner:
             raise InvalidRequest(f"model: the worker that took the job has no adapter {model}")
         if request.webhook and request.webhook not in self.settings.webhooks:
             raise InvalidRequest(f"webhook: the worker has no endpoint named {request.webhook}")
-        return request.model_copy(update={"model": model})
+        return request.model_copy(update={"model": model, "cache_salt": salt_of(request)})
 
     async def _read_earlier(self, job: Job) -> bool:
         """Loads what earlier attempts published. Returns whether Redis still has all of it."""

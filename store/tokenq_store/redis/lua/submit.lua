@@ -2,12 +2,13 @@
 -- Queues jobs in order, up to the first that is refused. Safe to repeat.
 -- Arguments: for each job: its head, its request, and rarer options as JSON or ''. The head has,
 --   joined by spaces: id, `own` if that is the caller's or `new`, priority, kind, estimated tokens,
---   estimated bytes of its result, the request's SHA-1, prefix hashes or '', and model or ''.
+--   estimated bytes of its result, the request's SHA-1, prefix hashes or '', tenant or '', and
+--   model or ''.
 -- Returns: {accepted job ids, refusal}, where refusal is empty or {word, details...}.
 -- Events: Celery's task-sent, for the front of the queue.
 --include queue announce doubt resolve memory archive
 local FIELDS = 3
-local HEAD = '^(%S+) (%a+) (%a+) (%a+) (%d+) (%d+) (%x+) (%x*) (.*)'
+local HEAD = '^(%S+) (%a+) (%a+) (%a+) (%d+) (%d+) (%x+) (%x*) (%S*) (.*)'
 local ANNOUNCED_DEPTH = 1000 -- a deeper backlog would only flush Flower's history
 local RECORD = key('job', '')
 
@@ -79,7 +80,8 @@ end
 local NO_OPTIONS = {}
 
 local function submit(position, head, request, options)
-  local id, origin, priority, kind, size, result_bytes, fingerprint, prefix, model_name = head:match(HEAD)
+  local id, origin, priority, kind, size, result_bytes, fingerprint, prefix, tenant, model_name =
+    head:match(HEAD)
   local stored = RECORD_BYTES + #request + #options + 2 * #prefix
   options = options == '' and NO_OPTIONS or cjson.decode(options)
   models[model_name] = models[model_name] or resolve(model_name)
@@ -115,6 +117,9 @@ local function submit(position, head, request, options)
     'model', model.name, 'base', model.base, 'priority', priority, 'created', created,
     'size', size, 'prefix', prefix, 'history', account and account.history or history(),
     'fingerprint', fingerprint, unpack(account and { 'reserved', result_bytes } or NO_OPTIONS))
+  if tenant ~= '' then
+    redis.call('HSET', RECORD .. id, 'tenant', tenant)
+  end
   add_member(queue.arrivals, created, id)
   if prefix ~= '' then
     add_member(queue.prefix_entries, '0', prefix_entry(prefix, created, id))
