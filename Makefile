@@ -12,7 +12,7 @@ PROVIDE := $(PYTHON) scripts/provide.py
 SYNCED := .venv/.synced-$(BUILD)
 COMPILE := env uv pip compile --quiet --generate-hashes --universal --python-version 3.11 \
 	--custom-compile-command "make lock" $(ARGS)
-SERVICES := pyproject.toml --extra archive --extra flower --extra gateway
+SERVICES := pyproject.toml --extra archive --extra flower --extra gateway --extra tables
 
 .PHONY: help setup demo test quick lint bench chaos lock test-programs
 .NOTPARALLEL:

@@ -13,7 +13,7 @@ GROUPS = {
     **PYPROJECT["project"]["optional-dependencies"],
     **PYPROJECT["dependency-groups"],
 }
-SERVICES = ["plain", "flower", "gateway"]
+SERVICES = ["plain", "flower", "gateway", "tables"]
 
 
 @pytest.mark.parametrize(
