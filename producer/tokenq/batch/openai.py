@@ -10,7 +10,7 @@ from tokenq_schemas.openai.requests import ChatBody, CompletionBody, EmbeddingBo
 from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, Kind, Request
 from tokenq_schemas.results import Result
 
-_ROUTES: dict[str, type[CompletionBody | ChatBody | EmbeddingBody]] = {
+ROUTES: dict[str, type[CompletionBody | ChatBody | EmbeddingBody]] = {
     "/v1/completions": CompletionBody,
     "/v1/chat/completions": ChatBody,
     "/v1/embeddings": EmbeddingBody,
@@ -20,15 +20,15 @@ _ROUTES: dict[str, type[CompletionBody | ChatBody | EmbeddingBody]] = {
 def request_of(row: Row, defaults: dict[Kind, Fields]) -> Request:
     """Also leaves in the row what its answer will need."""
     url, body = row.fields.get("url"), row.fields.get("body")
-    if not isinstance(url, str) or url not in _ROUTES:
-        raise InvalidRequest(f"url: must be one of {', '.join(_ROUTES)}")
+    if not isinstance(url, str) or url not in ROUTES:
+        raise InvalidRequest(f"url: must be one of {', '.join(ROUTES)}")
     if row.custom_id is None:
         raise InvalidRequest("custom_id: Field required")
     if row.fields.get("method", "POST") != "POST":
         raise InvalidRequest("method: must be POST")
     if unknown := row.fields.keys() - {"method", "url", "body"}:
         raise InvalidRequest(f"{min(unknown):.80}: unknown field beside the body")
-    dialect = _ROUTES[url]
+    dialect = ROUTES[url]
     if not isinstance(body, dict):
         raise InvalidRequest("body: must be an object")
     body = defaults["embed" if dialect is EmbeddingBody else "generate"] | {
@@ -53,7 +53,7 @@ def answer(row: Row, outcome: Result | Failure) -> Fields:
 
 def _body(row: Row, result: Result) -> dict[str, Any]:
     url, given = row.kept
-    options = _ROUTES[url].model_validate(given)
+    options = ROUTES[url].model_validate(given)
     if isinstance(options, EmbeddingBody):
         return shapes.embeddings(result, result.job_id, options.encoding_format == "base64")
     shape = shapes.ChatShape if isinstance(options, ChatBody) else shapes.CompletionShape

@@ -9,9 +9,9 @@ from typing import Any
 from pydantic_core import from_json
 
 from tokenq.batch.errors import BadFile
+from tokenq.batch.formats.delimited import read_table
 from tokenq.batch.options import CONTENT, Options
 from tokenq.batch.rows import Contents, Row, read_lines
-from tokenq.batch.tables import read_table
 
 _MOST_LINES_BEFORE_AN_OBJECT = 1000
 

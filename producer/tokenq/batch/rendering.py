@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from tokenq.batch import openai
+from tokenq.batch import answers, openai
 from tokenq.batch.options import Options
 from tokenq.batch.rows import Contents, Row
 from tokenq_schemas.errors import InvalidRequest
@@ -44,6 +44,15 @@ class Layout(Record):
         has_tools = isinstance(request, GenerationRequest) and request.tools
         if self.delimiter and (request.choices > 1 or has_tools):
             raise InvalidRequest("CSV has no room for several choices or tool calls: write .jsonl")
+
+    def settle(self, row: Row, outcome: Result | Failure) -> Result | Failure:
+        """A row that asks for JSON fails if it ran out of tokens before the JSON's end.
+
+        OpenAI's own lines report that as OpenAI does, by their `finish_reason`.
+        """
+        if isinstance(outcome, Failure) or (self.shape == "openai" and not self.delimiter):
+            return outcome
+        return answers.cut_off(row.request, outcome) or outcome
 
     def header(self) -> bytes:
         if not self.delimiter:
