@@ -6,6 +6,7 @@ from tokenq.streamers import Streamer, StreamingStatus, TextStreamer, Token
 from tokenq_schemas.archive import ArchiveStatus, JobPage
 from tokenq_schemas.errors import (
     ArchiveUnavailable,
+    BudgetSpent,
     EventsExpired,
     InvalidRequest,
     JobCancelled,
@@ -14,6 +15,8 @@ from tokenq_schemas.errors import (
     JobExpired,
     JobFailed,
     JobNotFound,
+    LimitReached,
+    NotAllowed,
     NoWorker,
     QueueFull,
     RedisFull,
@@ -21,6 +24,7 @@ from tokenq_schemas.errors import (
     StreamReset,
     TokenqError,
     UnknownModel,
+    UnknownTenant,
     WaitTimeout,
 )
 from tokenq_schemas.events import Delta, Done, Event, Reset, Started, State
@@ -34,6 +38,7 @@ __all__ = [
     "ArchiveUnavailable",
     "AsyncClient",
     "AsyncJob",
+    "BudgetSpent",
     "Choice",
     "Client",
     "Delta",
@@ -52,8 +57,10 @@ __all__ = [
     "JobInfo",
     "JobNotFound",
     "JobPage",
+    "LimitReached",
     "ModelStatus",
     "NoWorker",
+    "NotAllowed",
     "QueueFull",
     "RedisFull",
     "RedisUnavailable",
@@ -69,6 +76,7 @@ __all__ = [
     "Token",
     "TokenqError",
     "UnknownModel",
+    "UnknownTenant",
     "Usage",
     "WaitTimeout",
 ]

@@ -43,6 +43,30 @@ class QueueFull(TokenqError):
         self.retry_after, self.model, self.priority = retry_after, model, priority
 
 
+class LimitReached(TokenqError):
+    """The job's tenant is at one of its limits, for about `retry_after` seconds."""
+
+    def __init__(self, message: str, limit: str, retry_after: float) -> None:
+        super().__init__(message)
+        self.limit, self.retry_after = limit, retry_after
+
+
+class BudgetSpent(LimitReached):
+    """The tenant has used its tokens for the day or the month."""
+
+
+class NotAllowed(TokenqError):
+    """The job's tenant may not use this model or priority, or was removed. Waiting is no use."""
+
+    def __init__(self, message: str, limit: str) -> None:
+        super().__init__(message)
+        self.limit = limit
+
+
+class UnknownTenant(TokenqError):
+    """No tenant of this name is registered, or it has no such key."""
+
+
 class RedisUnavailable(TokenqError):
     """Redis does not answer, or refuses this client."""
 

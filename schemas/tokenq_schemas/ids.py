@@ -5,7 +5,7 @@ archive, and keeps nothing for it; any other id takes a few bytes there. See arc
 """
 
 import re
-from hashlib import sha1
+from hashlib import sha1, sha256
 from secrets import token_hex
 
 _RANDOM, _CHECK = 26, 6  # hex digits
@@ -28,9 +28,23 @@ def is_generated(job_id: str) -> bool:
 
 
 def tenant_of(job_id: str) -> str | None:
-    """A gateway puts the name of the caller's key before each id."""
+    """The tenant of a job whose record names none: that of a key in TOKENQ_API_KEYS, if any."""
     match = _TENANT.match(job_id)
     return match[1] if match else None
+
+
+def is_configured(tenant: str) -> bool:
+    """Whether this is the name that a key in TOKENQ_API_KEYS has."""
+    return tenant_of(f"{tenant}.") == tenant
+
+
+def namespace_of(tenant: str | None) -> str:
+    """What a gateway puts before the tenant's job ids, so that no two tenants share one."""
+    if tenant is None:
+        return ""
+    if is_configured(tenant):
+        return f"{tenant}."
+    return f"ten{sha256(tenant.encode()).hexdigest()[:16]}."
 
 
 def _checksum(random: str) -> str:

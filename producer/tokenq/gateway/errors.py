@@ -95,6 +95,15 @@ def translate(error: Exception) -> ApiError:
             if result.error.code == "invalid_request":
                 return invalid(result.error.message)
             return ApiError(500, result.error.code, result.error.message)
+        case errors.NotAllowed():
+            return ApiError(403, "not_allowed", str(error), error.limit)
+        case errors.LimitReached():
+            problem = ApiError(429, "limit_reached", str(error), error.limit)
+            problem.headers["retry-after"] = str(math.ceil(error.retry_after))
+            if isinstance(error, errors.BudgetSpent):
+                problem.code = "insufficient_quota"  # OpenAI's word
+                problem.headers["x-should-retry"] = "false"
+            return problem
         case errors.RedisFull():
             log.error("%s", error)
             problem = ApiError(503, "unavailable", "the job store is full: try again later")
