@@ -1,9 +1,9 @@
 """Run a file of requests and write a file of results, in the same order."""
 
-from tokenq.batch.checking import check_file
 from tokenq.batch.control import Batch
 from tokenq.batch.errors import BadFile, BatchConflict, Problem
 from tokenq.batch.options import Options
+from tokenq.batch.staging import check_file
 from tokenq.batch.status import BatchStatus
 
 __all__ = ["BadFile", "Batch", "BatchConflict", "BatchStatus", "Options", "Problem", "check_file"]

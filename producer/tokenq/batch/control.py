@@ -8,12 +8,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_json
 
-from tokenq.batch import checking, resuming
+from tokenq.batch import resuming, staging
 from tokenq.batch.driver import Driver
 from tokenq.batch.errors import BatchConflict
 from tokenq.batch.folder import Folder
@@ -156,7 +157,8 @@ class Batch:
         with self._folder.locked() as lock:
             resuming.refuse_foreign(source, self.output, self._folder, overwrite)
             with self._connect() as client:
-                checking.stage(source, self.output, options, client, self._folder.staged)
+                choose_model = partial(staging.default_model, client, options, source)
+                staging.stage(source, self.output, options, self._folder.staged, choose_model)
                 resuming.adopt(self.output, self._folder, client, overwrite, retry_failed)
             self._folder.staged.unlink(missing_ok=True)
             yield lock

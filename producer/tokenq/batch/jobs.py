@@ -1,9 +1,12 @@
 """Moves results from Redis into the ledger, and takes a batch's jobs out of Redis."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from itertools import islice
+from typing import Literal, TypeVar
 
-from tokenq.batch.ledger import Ledger, Outcome
+from tokenq.batch import copies
+from tokenq.batch.ledger import Ended, Ledger
+from tokenq.batch.rows import Row
 from tokenq.client import Client
 from tokenq_schemas.events import Failure, State
 from tokenq_schemas.results import Result
@@ -11,14 +14,20 @@ from tokenq_store.redis import jobs
 from tokenq_store.redis.address import Address
 from tokenq_store.redis.records import RESULT_FIELDS, JobRecord
 
+T = TypeVar("T")
+
 PAGE = 256
 """Rows that are looked at together."""
 
-_NOT_RUN = Failure(code="batch_cancelled", message="the batch was cancelled before this row ended")
+CANCELLED = Failure(code="batch_cancelled", message="the batch was cancelled before this row ended")
 
 
 def pages(numbers: Sequence[int]) -> Iterator[Sequence[int]]:
     return (numbers[start : start + PAGE] for start in range(0, len(numbers), PAGE))
+
+
+def _groups(items: Iterator[T], size: int = PAGE) -> Iterator[list[T]]:
+    return iter(lambda: list(islice(items, size)), [])
 
 
 def place_of(client: Client) -> str:
@@ -46,24 +55,40 @@ class Jobs:
         return outcomes
 
     def record(self, outcomes: dict[int, Result | Failure]) -> None:
-        """Make the rows safe on disk, and only then remove their jobs."""
-        with self._ledger.changing() as manifest:
-            status, results = manifest.status, []
-            for number, outcome in outcomes.items():
-                word: Outcome = "failed" if isinstance(outcome, Failure) else "succeeded"
-                text = manifest.layout.render(self._ledger.row(number), outcome)
-                results.append((number, word, text))
-                if isinstance(outcome, Failure):
-                    status.failed += 1
-                    continue
-                status.succeeded += 1
-                status.prompt_tokens += outcome.usage.prompt_tokens
-                status.cached_tokens += outcome.usage.cached_tokens
-                status.completion_tokens += outcome.usage.completion_tokens
-                self.tokens += outcome.usage.completion_tokens or outcome.usage.prompt_tokens
-            self._ledger.add_results(results)
+        """Make the rows safe on disk, and only then remove their jobs.
+
+        Their copies go first, so that after a crash the jobs are still there for those left.
+        """
+        ledger = self._ledger
+        for some in _groups(ledger.copies_of(list(outcomes))):
+            with ledger.changing():
+                ledger.add_results([self._copy(number, outcomes[first]) for number, first in some])
+        with ledger.changing() as manifest:
+            ledger.add_results([self._own(number, end) for number, end in outcomes.items()])
             manifest.unremoved += outcomes
         self.remove_recorded()
+
+    def _own(self, number: int, outcome: Result | Failure) -> Ended:
+        if isinstance(outcome, Result):
+            status, usage = self._ledger.manifest.status, outcome.usage
+            status.prompt_tokens += usage.prompt_tokens
+            status.cached_tokens += usage.cached_tokens
+            status.completion_tokens += usage.completion_tokens
+            self.tokens += usage.completion_tokens or usage.prompt_tokens
+        return self._counted(number, self._ledger.row(number), outcome)
+
+    def _copy(self, number: int, outcome: Result | Failure) -> Ended:
+        row = self._ledger.row(number)
+        if isinstance(outcome, Result):
+            self._ledger.manifest.status.reused += 1
+            outcome = copies.result_for(row, self._ledger.job_id(number), outcome)
+        return self._counted(number, row, outcome)
+
+    def _counted(self, number: int, row: Row, outcome: Result | Failure) -> Ended:
+        manifest, failed = self._ledger.manifest, isinstance(outcome, Failure)
+        manifest.status.failed += failed
+        manifest.status.succeeded += not failed
+        return number, "failed" if failed else "succeeded", manifest.layout.render(row, outcome)
 
     def remove_recorded(self) -> None:
         self._client.run(jobs.delete(self._ids(self._ledger.manifest.unremoved)))
@@ -80,16 +105,13 @@ class Jobs:
         with self._ledger.changing() as manifest:
             manifest.reached = 0 if which == "all" else manifest.reached
 
-    def give_up(self) -> None:
+    def give_up(self, why: Failure = CANCELLED) -> None:
         """Give each row that is left a line, so that the rows after it can be written."""
-        ledger, turn = self._ledger, 0
-        while rows := ledger.pending(turn, 20 * PAGE, 2**26):
-            turn = rows[-1].turn
+        ledger = self._ledger
+        for some in _groups(ledger.without_result(), 8 * PAGE):
             with ledger.changing() as manifest:
                 render = manifest.layout.render
-                ledger.add_results(
-                    [(r.number, "cancelled", render(ledger.row(r.number), _NOT_RUN)) for r in rows]
-                )
+                ledger.add_results([(n, "cancelled", render(ledger.row(n), why)) for n in some])
 
     def _ids(self, numbers: Sequence[int]) -> list[str]:
         return [self._ledger.job_id(number) for number in numbers]

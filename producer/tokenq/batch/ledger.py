@@ -11,7 +11,7 @@ from pathlib import Path
 from secrets import token_hex
 from typing import Literal, NamedTuple, Self
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from tokenq.batch.errors import BatchConflict
 from tokenq.batch.rendering import Layout
@@ -19,8 +19,10 @@ from tokenq.batch.rows import Row
 from tokenq.batch.status import BatchStatus
 from tokenq_schemas.output import Record
 
-FORMAT = 1
+FORMAT = 2
 Outcome = Literal["succeeded", "failed", "cancelled"]
+Ended = tuple[int, Outcome, bytes]
+"""A row's number, its outcome, and its part of the output."""
 
 _TABLES = """
 CREATE TABLE manifest (id INTEGER PRIMARY KEY, json TEXT);
@@ -28,7 +30,12 @@ CREATE TABLE manifest (id INTEGER PRIMARY KEY, json TEXT);
 CREATE TABLE rows (number INTEGER PRIMARY KEY, head BLOB, problem TEXT, request BLOB);
 CREATE TABLE turns (turn INTEGER PRIMARY KEY, number INTEGER);
 CREATE TABLE results (number INTEGER PRIMARY KEY, outcome TEXT, text BLOB);
+-- These rows have no turn, and get the outcome of an earlier, equal one.
+CREATE TABLE copies (number INTEGER PRIMARY KEY, original INTEGER);
+CREATE INDEX copies_of ON copies (original);
 """
+_NO_COPIES = "CREATE TEMP TABLE copies (number INTEGER PRIMARY KEY, original INTEGER)"
+_LACKS_RESULT = "number NOT IN (SELECT number FROM results)"
 
 
 class Manifest(Record):
@@ -62,6 +69,8 @@ class Ledger:
     def __init__(self, db: sqlite3.Connection) -> None:
         self.db = db
         self.manifest = self._stored_manifest()
+        if self.manifest.format == 1:
+            db.execute(_NO_COPIES)
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -100,13 +109,19 @@ class Ledger:
             manifest.redis, manifest.status.state, manifest.status.note = redis, "running", None
             if not (manifest.reached or manifest.unremoved):
                 manifest.token = token_hex(8)  # a worker may still hold a job under the old one
+            # A copy that is tried again, and whose original has since succeeded, runs by itself.
+            orphans = (
+                f"FROM copies WHERE {_LACKS_RESULT} AND original IN (SELECT number FROM results)"
+            )
+            self.db.execute(f"INSERT INTO turns (number) SELECT number {orphans} ORDER BY number")
+            self.db.execute(f"DELETE {orphans}")
 
     def pending(self, after: int, count: int, most_bytes: int) -> list[Pending]:
         """The next rows without a result, in the order in which to submit them."""
         rows: list[Pending] = []
         cursor = self.db.execute(
             "SELECT turn, number, problem, request FROM turns CROSS JOIN rows USING (number)"
-            " WHERE turn > ? AND number NOT IN (SELECT number FROM results) ORDER BY turn LIMIT ?",
+            f" WHERE turn > ? AND {_LACKS_RESULT} ORDER BY turn LIMIT ?",
             (after, count),
         )
         for row in map(Pending._make, cursor):
@@ -118,11 +133,22 @@ class Ledger:
 
     def maybe_in_redis(self) -> list[int]:
         cursor = self.db.execute(
-            "SELECT number FROM turns WHERE turn <= ? AND number NOT IN"
-            " (SELECT number FROM results) ORDER BY turn",
+            f"SELECT number FROM turns WHERE turn <= ? AND {_LACKS_RESULT} ORDER BY turn",
             (self.manifest.reached,),
         )
         return [number for (number,) in cursor]
+
+    def copies_of(self, numbers: Iterable[int]) -> Iterator[tuple[int, int]]:
+        """The number of each copy that has no result, with its original's."""
+        query = (
+            "SELECT number, original FROM json_each(?) CROSS JOIN copies ON original = value"
+            f" WHERE {_LACKS_RESULT}"
+        )
+        return self.db.execute(query, (to_json(numbers).decode(),))
+
+    def without_result(self) -> Iterator[int]:
+        query = f"SELECT number FROM rows WHERE {_LACKS_RESULT} ORDER BY number"
+        return (number for (number,) in self.db.execute(query))
 
     def row(self, number: int) -> Row:
         query = "SELECT head, request FROM rows WHERE number = ?"
@@ -130,7 +156,7 @@ class Ledger:
         line, custom_id, kept = from_json(head)
         return Row(line, custom_id=custom_id, kept=kept, request=request)
 
-    def add_results(self, results: Iterable[tuple[int, Outcome, bytes]]) -> None:
+    def add_results(self, results: Iterable[Ended]) -> None:
         """Call it within `changing`."""
         self.db.executemany("INSERT INTO results VALUES (?, ?, ?)", results)
 

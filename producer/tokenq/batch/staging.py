@@ -1,0 +1,173 @@
+"""Checks every row of a file, and copies the rows into a new ledger."""
+
+import os
+import sqlite3
+from collections.abc import Callable
+from contextlib import closing
+from hashlib import sha256
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+from pydantic_core import to_json
+
+from tokenq.batch import copies, ledger, readers
+from tokenq.batch.checking import Checker
+from tokenq.batch.errors import BadFile, Problem
+from tokenq.batch.options import Options
+from tokenq.batch.ordering import Ranker
+from tokenq.batch.rendering import Layout, layout_for
+from tokenq.batch.rows import Row
+from tokenq.batch.status import BatchStatus
+from tokenq.client import Client
+from tokenq_schemas.errors import InvalidRequest, UnknownModel
+from tokenq_schemas.requests import Kind, kind_of
+from tokenq_store.redis.submission import resolve_model
+
+MOST_PROBLEMS = 100
+_MOST_MODELS = 10_000
+
+
+class Need(NamedTuple):
+    """A model that rows need, or None for the default, and the first line that does."""
+
+    model: str | None
+    kind: Kind
+    line: int
+
+
+class Rules(NamedTuple):
+    """What a server asks of a file besides."""
+
+    endpoint: str | None = None
+    """The `url` of every row."""
+    most_rows: int | None = None
+
+
+def check_file(
+    source: str | os.PathLike[str], output: str | os.PathLike[str] | None = None, **options: Any
+) -> int:
+    """The number of rows. Raises BadFile if one is bad. Needs no Redis, so knows no models."""
+    with (
+        TemporaryDirectory() as folder,
+        closing(ledger.create(Path(folder) / "ledger.db")) as db,
+    ):
+        return _Pass(Path(source), Path(output or "-"), Options(**options), db, Rules()).total
+
+
+def stage(
+    source: Path,
+    output: Path,
+    options: Options,
+    path: Path,
+    choose_model: Callable[[list[Need]], str | None],
+    rules: Rules = Rules(),  # noqa: B008
+) -> None:
+    """Write a ledger for the file at `path`, or raise."""
+    with closing(ledger.create(path)) as db:
+        found = _Pass(source, output, options, db, rules)
+        model = choose_model([Need(*need, line) for need, line in found.models.items()])
+        found.digest.update(to_json([model, found.layout]))
+        db.execute(
+            "INSERT INTO copies SELECT * FROM (SELECT number, min(number) OVER (PARTITION BY same)"
+            " AS original FROM keys WHERE same NOT NULL) WHERE number > original ORDER BY number"
+        )
+        db.execute(
+            "INSERT INTO turns (number) SELECT number FROM keys"
+            " WHERE number NOT IN (SELECT number FROM copies) ORDER BY rank, number"
+        )
+        db.execute("INSERT INTO results VALUES (0, NULL, ?)", (found.layout.header(),))
+        manifest = ledger.Manifest(
+            fingerprint=found.digest.hexdigest(),
+            layout=found.layout,
+            model=model,
+            status=BatchStatus(state="running", total=found.total),
+        )
+        ledger.save_manifest(db, manifest)
+        db.commit()
+
+
+def default_model(client: Client, options: Options, name: object, needs: list[Need]) -> str | None:
+    """The model for rows that name none. It is fixed now, so that it cannot change midway.
+
+    Raises if a row's model cannot run it. `name` is the file's.
+    """
+    default, resolved = options.defaults.get("model") or client.settings.model, None
+    for named, kind, line in needs:
+        try:
+            model = client.run(resolve_model(named or default, kind))
+        except (InvalidRequest, UnknownModel) as error:
+            raise type(error)(f"{name}: line {line}: {error}") from None
+        resolved = resolved if named else model
+    return resolved
+
+
+class _Pass:
+    """One pass over the file. What grows with the rows goes to SQLite."""
+
+    def __init__(
+        self, source: Path, output: Path, options: Options, db: sqlite3.Connection, rules: Rules
+    ) -> None:
+        self.total = 0
+        self.digest = sha256()
+        self.models: dict[tuple[str | None, Kind], int] = {}
+        """The first line that needs each."""
+        self._db, self._options, self._endpoint = db, options, rules.endpoint
+        self._problems: list[Problem] = []
+        self._bad = 0
+        self._ranker = Ranker()
+        db.execute(
+            "CREATE TEMP TABLE keys (number INTEGER PRIMARY KEY, line, custom_id, rank, same)"
+        )
+        with readers.read(source, options) as contents:
+            if rules.endpoint:
+                contents.shape = "openai"
+            self.layout: Layout = layout_for(contents, output, options)
+            self._checker = Checker(options, self.layout)
+            for row in contents.rows:
+                if self.total == rules.most_rows:
+                    raise BadFile(f"{source} has over {rules.most_rows:,} rows: split it")
+                self._add(row)
+        self._find_repeated_ids()
+        if self._bad:
+            problems = sorted(self._problems)[:MOST_PROBLEMS]
+            rows = "1 bad row" if self._bad == 1 else f"{self._bad} bad rows"
+            raise BadFile(f"{source} has {rows}, so nothing was submitted; {problems[0]}", problems)
+        if not self.total:
+            raise BadFile(f"{source} has no rows")
+
+    def _add(self, row: Row) -> None:
+        self.total += 1
+        if self._endpoint and not row.problem and row.fields.get("url") != self._endpoint:
+            row.problem = f"url: must be the batch's endpoint, {self._endpoint}"
+        request = self._checker.request_of(row)
+        if request and len(self.models) < _MOST_MODELS:
+            self.models.setdefault((request.model, kind_of(request)), row.line)
+        if row.problem and not self._options.allow_bad_rows:
+            self._bad += 1
+            if self._bad <= MOST_PROBLEMS:
+                self._problems.append(Problem(row.line, row.problem))
+        custom_id = None if row.custom_id is None else str(row.custom_id)
+        rank = self._ranker.rank(self.total, request)
+        same = copies.identity(request, row.request) if request else None
+        keys = self.total, row.line, custom_id, rank, same
+        self._db.execute("INSERT INTO keys VALUES (?, ?, ?, ?, ?)", keys)
+        if not self._bad:
+            head = to_json([row.line, row.custom_id, row.kept])
+            self.digest.update(to_json([row.custom_id, row.kept, row.problem]) + row.request)
+            self._db.execute(
+                "INSERT INTO rows VALUES (?, ?, ?, ?)", (self.total, head, row.problem, row.request)
+            )
+
+    def _find_repeated_ids(self) -> None:
+        self._db.execute("CREATE INDEX ids ON keys (custom_id, line) WHERE custom_id NOT NULL")
+        repeats = self._db.execute(
+            "SELECT keys.line, first, custom_id FROM (SELECT custom_id, min(line) AS first FROM"
+            " keys WHERE custom_id NOT NULL GROUP BY custom_id HAVING count(*) > 1) CROSS JOIN keys"
+            " USING (custom_id) WHERE keys.line > first ORDER BY keys.line"
+        )
+        for count, (line, first, custom_id) in enumerate(repeats):
+            self._bad += 1
+            if count < MOST_PROBLEMS:
+                message = f"custom_id {custom_id!r:.80} is also on line {first}"
+                self._problems.append(Problem(line, message))
