@@ -16,7 +16,7 @@ WRONG_DATABASE = 9
 _EXTRAS = {
     "worker": (("celery", "structlog"), "[gpu] or [cpu]"),
     "flower": (("celery", "flower"), "[flower]"),
-    "gateway": (("fastapi", "jwt", "uvicorn"), "[gateway]"),
+    "gateway": (("fastapi", "jwt", "python_multipart", "uvicorn"), "[gateway]"),
     "archiver": (("alembic", "psycopg", "sqlalchemy"), "[archive]"),
 }
 

@@ -52,4 +52,4 @@ MAX_BATCH_BYTES = 4 * 1024 * 1024 * 1024
 """A file that is uploaded for a batch, and what a compressed one unpacks to."""
 
 MAX_BATCH_ROWS = 5_000_000
-"""Rows of a batch on the server."""
+"""Rows of a batch."""

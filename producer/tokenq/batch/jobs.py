@@ -85,7 +85,9 @@ class Jobs:
         return self._counted(number, row, outcome)
 
     def _counted(self, number: int, row: Row, outcome: Result | Failure) -> Ended:
-        manifest, failed = self._ledger.manifest, isinstance(outcome, Failure)
+        manifest = self._ledger.manifest
+        outcome = manifest.layout.settle(row, outcome)
+        failed = isinstance(outcome, Failure)
         manifest.status.failed += failed
         manifest.status.succeeded += not failed
         return number, "failed" if failed else "succeeded", manifest.layout.render(row, outcome)

@@ -26,6 +26,7 @@ from tokenq_store.redis.submission import resolve_model
 
 MOST_PROBLEMS = 100
 _MOST_MODELS = 10_000
+_OVERRIDE = "; to run every row on one model, give --model NAME --override-model"
 
 
 class Need(NamedTuple):
@@ -36,14 +37,6 @@ class Need(NamedTuple):
     line: int
 
 
-class Rules(NamedTuple):
-    """What a server asks of a file besides."""
-
-    endpoint: str | None = None
-    """The `url` of every row."""
-    most_rows: int | None = None
-
-
 def check_file(
     source: str | os.PathLike[str], output: str | os.PathLike[str] | None = None, **options: Any
 ) -> int:
@@ -52,7 +45,7 @@ def check_file(
         TemporaryDirectory() as folder,
         closing(ledger.create(Path(folder) / "ledger.db")) as db,
     ):
-        return _Pass(Path(source), Path(output or "-"), Options(**options), db, Rules()).total
+        return _Pass(Path(source), Path(output or "-"), Options(**options), db, None).total
 
 
 def stage(
@@ -61,13 +54,13 @@ def stage(
     options: Options,
     path: Path,
     choose_model: Callable[[list[Need]], str | None],
-    rules: Rules = Rules(),  # noqa: B008
+    endpoint: str | None = None,
 ) -> None:
-    """Write a ledger for the file at `path`, or raise."""
+    """Write a ledger for the file at `path`, or raise. `endpoint` is each row's `url`."""
     with closing(ledger.create(path)) as db:
-        found = _Pass(source, output, options, db, rules)
+        found = _Pass(source, output, options, db, endpoint)
         model = choose_model([Need(*need, line) for need, line in found.models.items()])
-        found.digest.update(to_json([model, found.layout]))
+        found.digest.update(to_json([model, found.layout.model_dump(exclude_defaults=True)]))
         db.execute(
             "INSERT INTO copies SELECT * FROM (SELECT number, min(number) OVER (PARTITION BY same)"
             " AS original FROM keys WHERE same NOT NULL) WHERE number > original ORDER BY number"
@@ -97,7 +90,7 @@ def default_model(client: Client, options: Options, name: object, needs: list[Ne
         try:
             model = client.run(resolve_model(named or default, kind))
         except (InvalidRequest, UnknownModel) as error:
-            raise type(error)(f"{name}: line {line}: {error}") from None
+            raise type(error)(f"{name}: line {line}: {error}{_OVERRIDE if named else ''}") from None
         resolved = resolved if named else model
     return resolved
 
@@ -106,13 +99,18 @@ class _Pass:
     """One pass over the file. What grows with the rows goes to SQLite."""
 
     def __init__(
-        self, source: Path, output: Path, options: Options, db: sqlite3.Connection, rules: Rules
+        self,
+        source: Path,
+        output: Path,
+        options: Options,
+        db: sqlite3.Connection,
+        endpoint: str | None,
     ) -> None:
         self.total = 0
         self.digest = sha256()
         self.models: dict[tuple[str | None, Kind], int] = {}
         """The first line that needs each."""
-        self._db, self._options, self._endpoint = db, options, rules.endpoint
+        self._db, self._options, self._endpoint = db, options, endpoint
         self._problems: list[Problem] = []
         self._bad = 0
         self._ranker = Ranker()
@@ -120,13 +118,11 @@ class _Pass:
             "CREATE TEMP TABLE keys (number INTEGER PRIMARY KEY, line, custom_id, rank, same)"
         )
         with readers.read(source, options) as contents:
-            if rules.endpoint:
-                contents.shape = "openai"
+            if endpoint and contents.shape != "openai":
+                raise BadFile(f"{source} has no lines with custom_id, method, url and body")
             self.layout: Layout = layout_for(contents, output, options)
             self._checker = Checker(options, self.layout)
             for row in contents.rows:
-                if self.total == rules.most_rows:
-                    raise BadFile(f"{source} has over {rules.most_rows:,} rows: split it")
                 self._add(row)
         self._find_repeated_ids()
         if self._bad:
@@ -138,9 +134,9 @@ class _Pass:
 
     def _add(self, row: Row) -> None:
         self.total += 1
-        if self._endpoint and not row.problem and row.fields.get("url") != self._endpoint:
-            row.problem = f"url: must be the batch's endpoint, {self._endpoint}"
         request = self._checker.request_of(row)
+        if request and self._endpoint and row.kept[0] != self._endpoint:
+            request, row.problem = None, f"url: must be the batch's endpoint, {self._endpoint}"
         if request and len(self.models) < _MOST_MODELS:
             self.models.setdefault((request.model, kind_of(request)), row.line)
         if row.problem and not self._options.allow_bad_rows:

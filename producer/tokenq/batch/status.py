@@ -11,7 +11,7 @@ class BatchStatus(Record):
     succeeded: int = 0
     failed: int = 0
     reused: int = 0
-    """Rows that succeeded with the answer of an equal row. They add no tokens."""
+    """Rows that got the answer of an equal row. They add no tokens."""
     prompt_tokens: int = 0
     cached_tokens: int = 0
     completion_tokens: int = 0
