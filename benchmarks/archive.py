@@ -64,7 +64,7 @@ class Fleet:
         self.client.register_model(MODEL)
         self._settings = {"data_dir": self._site.folder} | ({"database_url": url} if url else {})
         self._archiver = self._site.stack.archiver(**self._settings)
-        self._store = Store(self.client.settings, lease=60, max_crashes=5, suspect_crashes=2)
+        self._store = Store(self.client.settings, lease=60, max_crashes=5)
         random = Random(bench.seed)
         self._request = GenerationRequest(prompt=loads.text(random, 32), max_tokens=_TOKENS)
         token_ids = random.choices(range(50_000), k=_TOKENS)
@@ -82,7 +82,7 @@ class Fleet:
             self.client.submit_many(
                 self._request.model_copy(update=n) for n in names
             )  # as a gateway
-            while claims := self._store.run(claimer.claim(Room(128, *[10**9] * 4))):
+            while claims := self._store.run(claimer.claim(Room())).claims:
                 write = writes.Write(room=10**9)
                 for claim in claims:
                     buffer = EventBuffer(claim, bool)

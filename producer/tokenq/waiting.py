@@ -5,6 +5,7 @@ import time
 from tokenq_schemas import errors
 from tokenq_schemas.settings import Settings
 from tokenq_store.redis.connection import DISK_FULL
+from tokenq_store.redis.records import NOBODY_HAS_IT
 
 
 class WaitLimit:
@@ -17,13 +18,12 @@ class WaitLimit:
         self._since = time.monotonic()
         self._alone_since: float | None = None
         self._disk_full_since: float | None = None
-        self._model = ""
+        self._advice = ""
 
     @property
     def no_worker(self) -> str | None:
         """What to tell the user, if no worker is up."""
-        advice = f"no worker is up; start one with `tokenq worker --model {self._model}`"
-        return advice if self._alone_since else None
+        return self._advice if self._alone_since else None
 
     def restart(self) -> None:
         self._since = time.monotonic()
@@ -33,7 +33,11 @@ class WaitLimit:
 
     def saw_workers(self, model: str, count: int) -> None:
         """A count of -1 means that Redis's disk is full."""
-        self._model, now = model, time.monotonic()
+        now = time.monotonic()
+        self._advice = f"no worker is up; start one with `tokenq worker --model {model}`"
+        if count == NOBODY_HAS_IT:
+            self._advice = f"no worker of {model} has its adapter, formatter or webhook; start one"
+            count = 0
         self._alone_since = None if count else self._alone_since or now
         self._disk_full_since = None if count >= 0 else self._disk_full_since or now
 

@@ -5,6 +5,7 @@ counted in bytes; they grow with the prompt, which keeps a long one's descriptio
 """
 
 from array import array
+from bisect import bisect
 from zlib import crc32
 
 from pydantic_core import to_json
@@ -13,8 +14,8 @@ from tokenq_schemas.requests import GenerationRequest
 
 BYTES_PER_TOKEN = 4
 HASH_CHARS = 6
-_SMALLEST_CHUNK = 256
-_GROWTH = 16  # a chunk is this fraction of what precedes it, once that is more
+SMALLEST_CHUNK = 256
+GROWTH = 16  # a chunk is this fraction of what precedes it, once that is more
 
 
 def prompt_bytes(request: GenerationRequest) -> bytes:
@@ -23,7 +24,8 @@ def prompt_bytes(request: GenerationRequest) -> bytes:
         return request.prompt.encode()
     if request.messages is not None:
         # The keys of a validated message are in a fixed order. Templates put tools first.
-        return to_json(request.tools or "") + to_json(request.messages)
+        # With its list left open, a chat is the start of its next turn.
+        return to_json(request.tools or "") + to_json(request.messages)[:-1]
     prompt = request.prompts[0]
     return prompt.encode() if isinstance(prompt, str) else array("I", prompt).tobytes()
 
@@ -32,9 +34,17 @@ def prefix_hashes(prompt: bytes, model: str | None, salt: str | None = None) -> 
     """A hash in hex for each whole chunk. Prompts for different models or salts share nothing."""
     hashes = []
     running = crc32(f"{model}\0{salt}".encode())
-    start, end = 0, _SMALLEST_CHUNK
+    start, end = 0, SMALLEST_CHUNK
     while end <= len(prompt):
         running = crc32(prompt[start:end], running)
         hashes.append(f"{running >> 8:06x}")
-        start, end = end, end + max(_SMALLEST_CHUNK, end // _GROWTH)
+        start, end = end, end + max(SMALLEST_CHUNK, end // GROWTH)
     return "".join(hashes)
+
+
+def shared_tokens(a: str, b: str) -> float:
+    """About how many tokens the prompts with these hashes have in common at their start."""
+    ends = range(HASH_CHARS, min(len(a), len(b)) + 1, HASH_CHARS)
+    chunks = bisect(ends, False, key=lambda end: a[:end] != b[:end])
+    growth = (1 + 1 / GROWTH) ** max(chunks - GROWTH, 0)
+    return SMALLEST_CHUNK / BYTES_PER_TOKEN * min(chunks, GROWTH) * growth

@@ -131,11 +131,14 @@ def test_a_call_gives_up_after_its_patience_and_the_client_still_works(
     assert job.status() == "queued"
 
 
-def test_lost_markers_are_replaced(own_redis, own_stack):
-    own_stack.client.register_model(MODEL)
+def test_a_job_runs_though_nothing_wakes_its_worker(own_redis, own_stack):
+    worker = own_stack.worker()
+    loads = f"{own_stack.prefix}:loads:{MODEL}"
+    wait_until(lambda: own_redis.redis.exists(loads))
+    worker.signal(signal.SIGSTOP)
+    own_redis.redis.delete(loads)
     job = own_stack.client.submit(prompt="unheard")
-    assert own_redis.redis.delete(Keys(own_stack.prefix).markers(MODEL, "normal")) == 1
-    own_stack.worker()
+    worker.signal(signal.SIGCONT)
     assert job.result(timeout=60).text == expected_text("unheard")
 
 

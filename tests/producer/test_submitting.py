@@ -11,7 +11,6 @@ import tokenq
 from harness.processes import free_port, wait_until
 from harness.stack import Stack
 from tokenq_schemas import limits
-from tokenq_store.redis.keys import Keys
 
 
 @pytest.fixture
@@ -22,9 +21,9 @@ def idle(connect, stack):
 
 
 def depth(stack, redis_server, priority="normal"):
-    """Waiting jobs, checked against the length of the Celery list that Flower shows."""
+    """Waiting jobs, checked against the set that autoscalers read."""
     waiting = stack.client.models()[0].queues[priority].depth
-    assert redis_server.redis.llen(Keys(stack.prefix).markers("m", priority)) == waiting
+    assert redis_server.redis.zcard(f"{stack.prefix}:waiting:{priority}:m") == waiting
     return waiting
 
 

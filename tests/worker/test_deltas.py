@@ -44,7 +44,7 @@ def steps_of(run, order):
 def attempt(steps, earlier=(), progress=""):
     """The events and progress in Redis after these steps."""
     log = len(earlier), "resumed"
-    claim = Claim("fence", "id", "normal", "", 0, 2, 1, "", progress, *log, 0, 1, "m")
+    claim = Claim("fence", "id", "normal", "", 2, 1, "", progress, *log, 0, 1, "m")
     buffer = EventBuffer(claim, lambda _: None)
     buffer.add_earlier(list(map(json.dumps, earlier)))
     deltas = DeltaMaker(REQUEST, buffer, None)
@@ -89,7 +89,7 @@ def test_readers_end_up_with_one_whole_run_of_each_choice(first, other, cut, ord
 def test_output_that_cannot_be_stored_fails_its_job(monkeypatch, text, cause):
     monkeypatch.setattr(limits, "MAX_OUTPUT_BYTES", 999)
     buffer = EventBuffer(
-        Claim("fence", "id", "normal", "", 0, 1, 1, "", "", 1, "new", 0, 1, "m"), bool
+        Claim("fence", "id", "normal", "", 1, 1, "", "", 1, "new", 0, 1, "m"), bool
     )
     buffer.add({"index": 0, "text": text, "token_ids": [1]})
     buffer.hand_back("shutdown")

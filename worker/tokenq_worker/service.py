@@ -39,19 +39,20 @@ class Service:
         self.settings = settings
         self.model = model
         self.phase: Phase = "loading"
-        self.store = AsyncStore(
-            settings,
-            lease=settings.lease,
-            max_crashes=settings.max_crashes,
-            suspect_crashes=settings.suspect_crashes,
-        )
+        self.store = AsyncStore(settings, lease=settings.lease, max_crashes=settings.max_crashes)
         self.tally = Tally()
         self.active = ActiveJobs(self.store)
         self.intake = Intake(self.store, self.active, model, settings)
         self._engine_flags = engine_flags
         self._formatters = Formatters(settings)
         self._heartbeat = Heartbeat(
-            self.store, settings, model, self.active, self.tally, lambda: self.phase
+            self.store,
+            settings,
+            model,
+            self.active,
+            self.tally,
+            self._formatters.names,
+            lambda: self.phase,
         )
         self._stop_asked = asyncio.Event()
         self._hurry = asyncio.Event()
@@ -104,7 +105,7 @@ class Service:
         return engine
 
     async def _serve(self, engine: Engine) -> None:
-        admission = Admission(engine.info, self.settings, self.intake.review)
+        admission = Admission(engine.info, self.intake.claimer, self.intake.review)
         runner = Runner(
             self.store,
             engine,
@@ -115,9 +116,9 @@ class Service:
             self._engine_failed,
         )
         self.phase = "ready"
-        self.intake.open(runner)
-        with suppress(TokenqError):
+        with suppress(TokenqError):  # first, as it tells Redis which jobs the worker can run
             await self._heartbeat.beat()
+        self.intake.open(runner)
         await _first(self._watch(runner), self._drain_when_asked())
         await self.intake.close()
         self.active.hand_back_all(engine_died=self.phase in ("dead", "hung"))

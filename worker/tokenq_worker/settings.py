@@ -27,7 +27,7 @@ class WorkerSettings(Settings):
     hang_timeout: float = Field(default=120, gt=0)
     """Seconds without an engine step, while there are jobs, after which the engine is hung."""
     max_crashes: int = Field(default=5, ge=3)
-    """Crashes under one job that fail it. It has the engine to itself for the last two."""
+    """Crashes in a row without progress that fail a job. It runs alone for the last two."""
     formatters: list[str] = Field(default_factory=list)
     """Modules to import for their output formatters."""
     default_formatters: dict[str, str] = Field(default_factory=dict)
@@ -87,8 +87,3 @@ class WorkerSettings(Settings):
     def tick(self) -> float:
         """Seconds between heartbeats, sweeps and checkpoints."""
         return min(self.lease / 10, 1)
-
-    @property
-    def suspect_crashes(self) -> int:
-        """Crashes after which a job runs in smaller company."""
-        return min(2, self.max_crashes - 2)

@@ -2,16 +2,13 @@
 
 from dataclasses import dataclass
 
-from tokenq_schemas.requests import Priority
-
 TASK_NAME = "tokenq.run"
 
-EVENTS, DONE, QUEUE, ARCHIVERS = "events", "done", "queue", "archivers"
+EVENTS, DONE, QUEUE, ARCHIVERS, WAKE = "events", "done", "queue", "archivers", "wake"
+LOADING = "loading"
+"""What a worker offers until it knows its adapters."""
 REMOVED = " removed"
 """After the id of a removed job whose output a delivery still needs."""
-
-PRIORITY_STEPS: dict[Priority, int] = {"interactive": 10, "normal": 11, "batch": 12}
-"""The lists of a Celery queue that hold markers. Celery's own producers can reach 0 to 9 only."""
 
 
 def list_suffix(step: int) -> str:
@@ -39,9 +36,6 @@ class Keys:
         """The model's Celery queue."""
         return f"{self.prefix}:{QUEUE}:{model}"
 
-    def markers(self, model: str, priority: Priority) -> str:
-        return self.queue(model) + list_suffix(PRIORITY_STEPS[priority])
-
     def wake(self, worker: str) -> str:
-        """Anything that is pushed to this list makes that worker claim, once it has room."""
-        return f"{self.prefix}:wake:{worker}"
+        """Anything that is pushed to this list makes that worker claim."""
+        return f"{self.prefix}:{WAKE}:{worker}"

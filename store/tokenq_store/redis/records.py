@@ -14,6 +14,11 @@ FORMAT = 2
 PLAIN_FORMAT = 1
 """Of a record that uses nothing newer, so that older clients and workers can share it."""
 
+PROGRESS_TOKENS = 4
+"""For each choice. A job that adds so many is not what killed its engine."""
+NOBODY_HAS_IT = -2
+"""In place of a count of workers: those that are up lack something that the job names."""
+
 INFO_FIELDS = (
     "format",  # the version of this layout that a reader must know
     "state",
@@ -55,6 +60,9 @@ LIVE_FIELDS = (
     "size",  # an estimate of its prompt's tokens
     "sequences",  # the engine's slots that it can fill, if more than one
     "prefix",  # the hashes of its prompt
+    "pool",  # while it waits; see queue.lua
+    "strikes",  # see hand_back.lua
+    "reached",  # its tokens and ended choices when it was last handed back
     "deadline",  # when its timeout runs out
     "due",  # the same, or when its queue timeout does
     "fence",  # of the claim that may write

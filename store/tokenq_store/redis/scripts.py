@@ -13,8 +13,8 @@ from hashlib import sha1
 from importlib.resources import files
 from typing import Any, TypeVar
 
+from tokenq_schemas import prefixes
 from tokenq_schemas.errors import TokenqError
-from tokenq_schemas.prefixes import HASH_CHARS
 from tokenq_store.redis import keys, records
 
 CALL_BYTES = 1024 * 1024
@@ -25,7 +25,7 @@ _CONSTANTS = {
     "DONE": keys.DONE,
     "QUEUE": keys.QUEUE,
     "TASK_NAME": keys.TASK_NAME,
-    "MARKER_SUFFIXES": {p: keys.list_suffix(step) for p, step in keys.PRIORITY_STEPS.items()},
+    "WAKE": keys.WAKE,
     "ARCHIVERS": keys.ARCHIVERS,
     "REMOVED": keys.REMOVED,
     "FORMAT": str(records.FORMAT),
@@ -33,9 +33,17 @@ _CONSTANTS = {
     "INFO_FIELDS": " ".join(records.INFO_FIELDS),
     "RESULT_FIELDS": " ".join(records.RESULT_FIELDS),
     "CALL_BYTES": CALL_BYTES,
-    "HASH_CHARS": HASH_CHARS,
+    "HASH_CHARS": prefixes.HASH_CHARS,
+    "CHUNK_TOKENS": prefixes.SMALLEST_CHUNK // prefixes.BYTES_PER_TOKEN,
+    "GROWTH": prefixes.GROWTH,
+    "PROGRESS_TOKENS": records.PROGRESS_TOKENS,
+    "NOBODY_HAS_IT": records.NOBODY_HAS_IT,
+    "LOADING": keys.LOADING,
 }
-"""What both Python and Lua need. Each is a local of every script."""
+"""What both Python and Lua need. In a script, each name is replaced by its value."""
+_CONSTANT = re.compile(rf"\b({'|'.join(_CONSTANTS)})\b")
+_FUNCTION = re.compile(r"^(local function (\w+)\(.*?^end\n)", re.MULTILINE | re.DOTALL)
+_NAME = re.compile(r"\w+")
 _INCLUDE = re.compile(r"^--include (.+)$", re.MULTILINE)
 _ALSO_WITHOUT_WRITES = "\n--also without writes\n"
 
@@ -61,18 +69,29 @@ def script(name: str) -> Script:
         return "\n".join(parts)
 
     flags, body = _read(name).split("\n", 1)
-    constants = "".join(f"local {name} = {_in_lua(value)}\n" for name, value in _CONSTANTS.items())
-    body = constants + _INCLUDE.sub(include, "--include base\n" + body)
+    body = _without_unused(_INCLUDE.sub(include, "--include base\n" + body))
+    body = _CONSTANT.sub(lambda name: _in_lua(_CONSTANTS[name[0]]), body)
     if _ALSO_WITHOUT_WRITES not in body:
         return _script(flags, body)
     reading = body.replace(_ALSO_WITHOUT_WRITES, "\nconfig.disk_full = true\n")
     return _script(flags, body, _script("#!lua flags=no-writes", reading))
 
 
+def _without_unused(source: str) -> str:
+    """Lua allows 200 locals, and makes each function anew on every call of the script."""
+    *parts, rest = _FUNCTION.split(source)  # what precedes a function, the function, its name, ...
+    used = set(_NAME.findall(" ".join([*parts[::3], rest])))
+    for at in reversed(range(0, len(parts), 3)):
+        if parts[at + 2] in used:
+            used.update(_NAME.findall(parts[at + 1]))
+        else:
+            parts[at + 1] = ""
+        parts[at + 2] = ""
+    return "".join(parts) + rest
+
+
 def _in_lua(value: object) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{name} = {_in_lua(item)}" for name, item in value.items()) + "}"
-    return f"[[{value}]]" if isinstance(value, str) else str(value)
+    return f"([[{value}]])" if isinstance(value, str) else f"({value})"
 
 
 def _script(flags: str, body: str, without_writes: Script | None = None) -> Script:

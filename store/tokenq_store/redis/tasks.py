@@ -5,8 +5,10 @@ from itertools import chain
 from typing import Literal, NamedTuple
 
 from tokenq_schemas.events import Failure, State
-from tokenq_store.redis.keys import PRIORITY_STEPS, Keys, list_suffix
+from tokenq_store.redis.keys import Keys, list_suffix
 from tokenq_store.redis.scripts import Call, Operation, paged
+
+_CELERY_PRIORITIES = range(10)
 
 
 class Task(NamedTuple):
@@ -40,7 +42,7 @@ class Unreported(NamedTuple):
 
 def take(keys: Keys, model: str) -> Operation[Taken]:
     """Leases some messages that are due, to be settled."""
-    lists = [keys.queue(model) + list_suffix(step) for step in range(min(PRIORITY_STEPS.values()))]
+    lists = [keys.queue(model) + list_suffix(step) for step in _CELERY_PRIORITIES]
     leased, duplicates, nameless, now = yield Call("take_tasks", model, *lists)
     tasks = [Task(task_id, message, bool(revoked)) for task_id, message, revoked in leased]
     return Taken(tasks, duplicates, nameless, now / 1e6)

@@ -1,12 +1,10 @@
 """Blocking waits for work. A list keeps a wake-up until someone takes it, and needs no room."""
 
 import asyncio
-from collections.abc import Sequence
 from typing import Self
 
 import redis.asyncio
 
-from tokenq_schemas.requests import Priority
 from tokenq_store.redis.cancelling import cancellable
 from tokenq_store.redis.connection import AsyncStore
 
@@ -31,14 +29,9 @@ class Waiter:
     async def __aexit__(self, *exc_info: object) -> None:
         await self._redis.aclose()
 
-    async def for_jobs(self, model: str, worker: str, priorities: Sequence[Priority]) -> bool:
-        """Takes one job's marker, so each job wakes one worker, or a wake-up meant for this one.
-
-        Claim afterwards even with no room, which puts the marker back. So does the next sweep.
-        """
-        keys = self._store.keys
-        markers = [keys.markers(model, priority) for priority in priorities]
-        return await self._block("BRPOP", keys.wake(worker), *markers)
+    async def for_jobs(self, worker: str) -> bool:
+        """For a script to wake this worker, which it does when it has work for it."""
+        return await self._block("BRPOP", self._store.keys.wake(worker))
 
     async def for_tasks(self, model: str) -> bool:
         """For a plain Celery message of the default priority, which stays where it is."""

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 from itertools import chain
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tokenq_schemas.fleet import WorkerReport
+from tokenq_store.redis.keys import LOADING
 from tokenq_store.redis.scripts import Call, Operation
 
 _SWEEPS_AT_ONCE = 8  # more would hold up the next heartbeat
@@ -12,15 +13,31 @@ Held = tuple[str, str]
 """A job's id, and the fence of a claim on it."""
 
 
+class Offers(NamedTuple):
+    """What jobs can name that not every worker of a model has."""
+
+    aliases: Iterable[str] | None = ()
+    """None while the engine loads."""
+    formatters: Iterable[str] = ()
+    webhooks: Iterable[str] = ()
+
+    def encode(self) -> str:
+        lines = [LOADING] if self.aliases is None else [f"model {name}" for name in self.aliases]
+        lines += [f"formatter {name}" for name in self.formatters]
+        lines += [f"webhook {name}" for name in self.webhooks]
+        return "\n".join(lines)
+
+
 def heartbeat(
-    model: str, report: WorkerReport, held: Iterable[Held]
+    model: str, report: WorkerReport, offers: Offers, held: Iterable[Held]
 ) -> Operation[dict[Held, Literal["fenced", "unsure"]]]:
-    news = yield Call("heartbeat", report.name, model, report.to_json(), *chain(*held))
+    about = report.to_json(), offers.encode(), "serving" if report.phase == "ready" else ""
+    news = yield Call("heartbeat", report.name, model, *about, *chain(*held))
     return {(job_id, fence): word for job_id, fence, word in news}
 
 
 def leave(model: str, worker: str) -> Operation[None]:
-    yield Call("heartbeat", worker, model, "")
+    yield Call("heartbeat", worker, model, "", "", "")
 
 
 def sweep(model: str) -> Operation[list[str]]:

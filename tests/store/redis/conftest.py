@@ -13,11 +13,11 @@ from tokenq_worker.jobs.event_buffer import EventBuffer
 class Hands:
     def __init__(self, stack):
         stack.client.register_model(MODEL)
-        self.store = Store(stack.client.settings, lease=60, max_crashes=5, suspect_crashes=2)
+        self.store = Store(stack.client.settings, lease=60, max_crashes=5)
 
     def claim(self, worker="hands"):
         """A buffer for each job of one claim."""
-        claims = self.store.run(Claimer(MODEL, worker).claim(Room(128, *[10**9] * 4)))
+        claims = self.store.run(Claimer(MODEL, worker).claim(Room())).claims
         return [EventBuffer(claim, bool) for claim in claims]
 
     def write_once(self, buffer):

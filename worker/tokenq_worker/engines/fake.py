@@ -23,7 +23,14 @@ from pydantic import BaseModel
 from tokenq_schemas.errors import InvalidRequest
 from tokenq_schemas.output import pack_vector
 from tokenq_schemas.requests import PRIORITIES, GenerationRequest, Kind, Prompt, Request
-from tokenq_worker.engines.protocol import EngineDead, EngineInfo, PromptInfo, Sent, Step
+from tokenq_worker.engines.protocol import (
+    EngineDead,
+    EngineInfo,
+    PromptInfo,
+    Sent,
+    Step,
+    most_at_once,
+)
 from tokenq_worker.flags import read_flags
 
 DEFAULT_TOKENS = 16
@@ -58,6 +65,10 @@ class Options(BaseModel):
     slots: int = 256
     cache: int = 10**7
     """Tokens."""
+    hidden_cache: int = 0
+    """Tokens that it reports as free and has not got, as a sliding-window model does."""
+    prefill_rate: float | None = None
+    """To report. It has no prefix cache, and takes no time for a prompt."""
     load: float = 0
     """Seconds that loading takes."""
     embed: bool = False
@@ -75,7 +86,8 @@ async def load(model: str, flags: Sequence[str]) -> "FakeEngine":
 class FakeEngine:
     def __init__(self, options: Options) -> None:
         kind: Kind = "embed" if options.embed else "generate"
-        self.info = EngineInfo(kind, 10**6, options.slots, 8192, options.cache, (*options.alias,))
+        sizes = 10**6, options.slots, 8192, options.cache
+        self.info = EngineInfo(kind, *sizes, (*options.alias,), prefill_rate=options.prefill_rate)
         self._options = options
         self._steps, self._dead, self._hung = 0, False, False
         self._held: dict[asyncio.Future[None], tuple[int, int]] = {}
@@ -95,7 +107,10 @@ class FakeEngine:
         return {}
 
     def free_cache_tokens(self) -> int:
-        return self._cache_free
+        return self._cache_free + self._options.hidden_cache
+
+    def has_queued(self, job_id: str) -> bool:
+        return True
 
     def alive(self) -> bool:
         doom = self._options.die_when
@@ -131,15 +146,16 @@ class FakeEngine:
             heapq.heappop(self._waiting)
 
     async def generate(
-        self, job_id: str, request: Request, sent: Mapping[int, Sent]
+        self, job_id: str, request: Request, sent: Mapping[int, Sent], ahead: bool = False
     ) -> AsyncGenerator[Step, None]:
         prompts = _prompts(request)
         if "!invalid" in str(prompts[0]):
             raise InvalidRequest("prompt: the script refuses it")
         loop = asyncio.get_running_loop()
         place, tokens = loop.create_future(), sum(len(prompt_ids(p)) for p in prompts)
-        rank = PRIORITIES.index(request.priority), next(self._order)
-        heapq.heappush(self._waiting, (*rank, place, request.sequences, tokens))
+        rank = 2 * PRIORITIES.index(request.priority) - ahead, next(self._order)
+        sequences = most_at_once(request, self.info, sent)
+        heapq.heappush(self._waiting, (*rank, place, sequences, tokens))
         self._has_work.set()
         try:
             await place

@@ -34,6 +34,10 @@ class EngineInfo:
     aliases: tuple[str, ...] = ()
     """Other names that jobs may ask for: LoRA adapters and further served names."""
     special_token_ids: frozenset[int] = frozenset()
+    block_tokens: int = 1
+    """The cache is handed out in blocks of so many."""
+    prefill_rate: float | None = None
+    """Prompt tokens computed in a second; None if there is no prefix cache to spare any."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,17 +83,23 @@ class Sent:
     finished: bool
 
 
+def most_at_once(request: Request, info: EngineInfo, sent: Mapping[int, Sent]) -> int:
+    """Of a job's sequences. One that has had to move leaves some slots free, so as not to again."""
+    return min(request.sequences, info.slots - info.slots // 8 if sent else request.sequences)
+
+
 class Engine(Protocol):
     info: EngineInfo
 
     def generate(
-        self, job_id: str, request: Request, sent: Mapping[int, Sent]
+        self, job_id: str, request: Request, sent: Mapping[int, Sent], ahead: bool = False
     ) -> AsyncGenerator[Step, None]:
         """Yield each choice from its very start, also when `sent` holds some of it.
 
         The sent tokens are replayed, with their logprobs, and generation goes on after them. The
         caller drops what was already published. Finished choices may be left out. Choices that
         are ranked against each other come with no wait between them, so they are stored together.
+        With `ahead`, the job gets its place before others of its priority that wait for one.
 
         Raises InvalidRequest, Diverged or EngineDead; any other error fails this job alone.
         Closing the generator, or cancelling its task, frees the job's place in the engine.
@@ -100,6 +110,9 @@ class Engine(Protocol):
 
     def busy_ranks(self) -> Mapping[int, int]:
         """The same count for each data-parallel rank that has sequences, if there are several."""
+
+    def has_queued(self, job_id: str) -> bool:
+        """Whether the job is past tokenizing and compiling, and needs only a place and steps."""
 
     def free_cache_tokens(self) -> int:
         """Cache that no running sequence holds, as of the last step."""

@@ -47,6 +47,7 @@ class Formatters:
         for name in settings.default_formatters.values():
             _find(name)
         self._defaults = settings.default_formatters
+        self.names = tuple(_REGISTERED)
 
     def prepare(
         self, job_id: str, request: Request, info: EngineInfo

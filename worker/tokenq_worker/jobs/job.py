@@ -15,7 +15,9 @@ class Job:
     task: "asyncio.Task[None]" = field(init=False)
     claimed_at: float = field(default_factory=time.monotonic)
     sequences: int = 0
-    """Slots that its unfinished choices take."""
+    """Those of its unfinished choices."""
+    ahead: bool = False
+    """Its tenant had no other job on this worker, so it does not wait behind other tenants'."""
     in_engine: bool = False
     started: bool = False
     """The engine has answered, so it is past waiting for a slot and computing the prompt."""
@@ -23,6 +25,10 @@ class Job:
     """This attempt has added to its output."""
     own_tokens: int = 0
     """Tokens in the engine's cache that it shares with no other job, roughly."""
+    generated: int = 0
+    """Tokens that this attempt has added."""
+    charged: int = 0
+    """Tokens that its tenant's share has been charged for it."""
 
     @property
     def urgent(self) -> bool:

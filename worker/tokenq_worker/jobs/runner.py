@@ -112,22 +112,27 @@ class Runner:
     async def _publish(self, job: Job, request: Request, deltas: DeltaMaker) -> None:
         job_id, tally = job.claim.job_id, self.tally
         per_choice = request.sequences // request.choices
-        self.admission.free_slots(job, per_choice * len(job.buffer.progress.finishes))
+        self.admission.end_choices(job, per_choice * len(job.buffer.progress.finishes))
         job.in_engine = True
-        async with aclosing(self.engine.generate(job_id, request, deltas.sent)) as steps:
+        steps_of_job = self.engine.generate(job_id, request, deltas.sent, job.ahead)
+        async with aclosing(steps_of_job) as steps:
             async for step in steps:
                 if not job.started:
-                    self.admission.mark_started(job)
+                    self.admission.mark_started(job, step.prompt)
                 if step.prompt:
                     self._observe_first_token(job)
                     job.own_tokens += len(step.prompt.token_ids) - step.prompt.cached_tokens
                 if step.finish_reason and str(step.index) not in job.buffer.progress.finishes:
-                    self.admission.free_slots(job, per_choice)
+                    self.admission.end_choices(job, per_choice)
                 count = len(step.token_ids)
                 job.own_tokens += count
                 tally.tokens += count
                 deltas.add(step)
                 job.advanced = deltas.advanced
+                if job.advanced:
+                    job.generated += count
+                    if job is self.admission.suspect:
+                        self.admission.clear_if_advancing(job)
 
     def _observe_first_token(self, job: Job) -> None:
         if not job.buffer.progress.prompts:

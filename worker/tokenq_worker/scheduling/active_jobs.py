@@ -10,7 +10,7 @@ from tokenq_worker.jobs.job import Job
 from tokenq_worker.jobs.runner import Runner
 from tokenq_worker.jobs.writer import Writer
 from tokenq_worker.logs import log
-from tokenq_worker.scheduling.preemption import make_room
+from tokenq_worker.scheduling.preemption import make_room, may_displace
 
 
 class ActiveJobs:
@@ -30,7 +30,10 @@ class ActiveJobs:
         job.task = asyncio.create_task(runner.run(job))
         job.task.add_done_callback(lambda _: runner.admission.leave(job))
         job.task.add_done_callback(_free_frames)
-        if job.urgent:
+        if claim.alone:
+            for other in runner.admission.jobs.keys() - {job}:
+                other.hand_back("preempted")
+        elif may_displace(job, runner.admission):
             task = asyncio.create_task(make_room(job, runner.admission, runner.engine))
             self._making_room.add(task)
             task.add_done_callback(self._making_room.discard)

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tokenq_schemas.errors import TokenqError
 from tokenq_schemas.fleet import Phase, WorkerReport
@@ -25,6 +25,7 @@ class Heartbeat:
         model: str,
         active: ActiveJobs,
         tally: Tally,
+        formatters: Sequence[str],
         phase: Callable[[], Phase],
     ) -> None:
         self._info: EngineInfo | None = None
@@ -35,6 +36,7 @@ class Heartbeat:
         self._model = model
         self._active = active
         self._tally = tally
+        self._formatters = formatters
         self._phase = phase
         self._started_at = time.time()
         self._counted = time.monotonic(), 0
@@ -68,7 +70,9 @@ class Heartbeat:
         if taken and taken != self._lost_names:
             log.warning("new jobs for these names go to another model", names=taken)
         self._lost_names = taken
-        beat = workers.heartbeat(self._model, self._report(), self._active.jobs)
+        aliases = self._info.aliases if self._info else None
+        offers = workers.Offers(aliases, self._formatters, self._settings.webhooks)
+        beat = workers.heartbeat(self._model, self._report(), offers, self._active.jobs)
         for held, word in (await run(beat, retry_for)).items():
             if word == "fenced":
                 self._active.release(held)

@@ -1,4 +1,8 @@
-"""Makes room for an interactive job by handing back less urgent ones, with their tokens kept."""
+"""Makes room for a job by handing back less urgent ones, with their tokens kept.
+
+Any job gives way to an interactive one. A batch job that could fill half of the slots, and so free
+none for a long time, also gives way to a normal one.
+"""
 
 import asyncio
 from collections.abc import Iterable
@@ -10,38 +14,51 @@ from tokenq_worker.scheduling.admission import Admission
 _PAUSE = 0.02
 """Lets the job reach the engine's own queue first, so that the freed place goes to it. A fast
 engine also frees one by itself in this time."""
-_SECONDS_PER_TOKEN = 1e-6
-"""To tokenize a prompt. Nothing gives way for one that then turns out to be too long."""
-_ROUNDS = 4
 _SPARE_TOKENS = 128  # a cache block for the output to begin in
+_SPARE_STEPS = 3
+
+
+def may_displace(job: Job, admission: Admission) -> bool:
+    return job.urgent or (job.claim.priority == "normal" and bool(_rivals(job, admission)))
 
 
 async def make_room(job: Job, admission: Admission, engine: Engine) -> None:
-    """Sizes are estimates, so look again after each round until the job has started."""
-    steps_for_prompt = job.claim.tokens // engine.info.step_tokens + 2
-    await asyncio.sleep(_PAUSE + job.claim.tokens * _SECONDS_PER_TOKEN)
-    for _ in range(_ROUNDS):
-        if job.started or job.task.done():
-            return
-        slots = min(job.sequences, admission.sequences - engine.info.slots)
-        tokens = 0
+    """Sizes are estimates. So where they show room and the job still waits, ever more give way."""
+    at_least = 0
+    while _waits(job):
+        await asyncio.sleep(_PAUSE)
+        if not (_waits(job) and engine.has_queued(job.claim.job_id)):
+            continue  # nothing gives way for a prompt that turns out to be too long
+        slots, tokens = min(job.sequences, -admission.free_slots), 0
         if engine.info.cache_tokens:
             tokens = job.claim.tokens + _SPARE_TOKENS - engine.free_cache_tokens()
-        for victim in _victims(admission.jobs, slots, tokens):
+        for victim in _victims(_rivals(job, admission), slots, tokens, at_least):
             victim.hand_back("preempted")
-        next_look = engine.steps() + steps_for_prompt
-        while engine.steps() < next_look and not (job.started or job.task.done()):
+        prefill = admission.unstarted_tokens // engine.info.step_tokens
+        next_look = engine.steps() + prefill + _SPARE_STEPS
+        while engine.steps() < next_look and _waits(job):
             await asyncio.sleep(_PAUSE)
+        at_least = 2 * at_least or 1
+
+
+def _waits(job: Job) -> bool:
+    return not (job.started or job.task.done())
+
+
+def _rivals(job: Job, admission: Admission) -> list[Job]:
+    if job.urgent:
+        return [other for other in admission.jobs if not other.urgent]
+    return [other for other in admission.wide if other.claim.priority == "batch"]
 
 
 def _can_give_way(job: Job) -> bool:
     """One that has moved before must have something to keep, or a search would never end."""
     would_lose_its_work_again = job.buffer.earlier and job.started and not job.advanced
-    return not (job.urgent or job.buffer.ending or would_lose_its_work_again)
+    return not (job.buffer.ending or would_lose_its_work_again)
 
 
-def _victims(jobs: Iterable[Job], slots: int, tokens: int) -> list[Job]:
-    if slots <= 0 and tokens <= 0:
+def _victims(jobs: Iterable[Job], slots: int, tokens: int, at_least: int) -> list[Job]:
+    if slots <= 0 and tokens <= 0 and not at_least:
         return []
     candidates = [job for job in jobs if _can_give_way(job)]
     # One that has not started may hold nothing yet. Of the others, the smallest loses least.
@@ -50,12 +67,12 @@ def _victims(jobs: Iterable[Job], slots: int, tokens: int) -> list[Job]:
             not job.started,
             job.claim.priority != "batch",
             not job.advanced,
-            job.own_tokens if tokens <= 0 else -job.own_tokens,
+            job.own_tokens if slots > 0 and tokens <= 0 else -job.own_tokens,
         )
     )
-    chosen = []
+    chosen: list[Job] = []
     for job in candidates:
-        if slots <= 0 and tokens <= 0:
+        if slots <= 0 and tokens <= 0 and len(chosen) >= at_least:
             break
         chosen.append(job)
         slots -= job.sequences

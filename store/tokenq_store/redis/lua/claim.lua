@@ -1,100 +1,202 @@
 #!lua flags=allow-oom
 -- Starts as many of a model's waiting jobs as the worker has room for, best first, and as far as
--- the budget goes.
--- A claim whose answer is lost is undone by its lease.
--- Returns: for each job {id, priority, request, crashes, sequences, tokens to compute, prefix,
---   progress, seq, how it starts, microseconds since submit, format, the model or adapter that it
---   names}. It starts `new` or `resumed`. Or `full`; see memory.lua.
+-- the budget goes. A claim whose answer is lost is undone by its lease.
+-- Arguments: a `Room` and the `Claimer`'s news, both as JSON; see claims.py.
+-- Returns: the fields of `Outcome`, and the numbers of the claims whose prefixes are the new
+--   anchors. Or `full`; see memory.lua.
 -- Events: `started`, on a job's first claim; Celery's task-received and task-started.
---include finish order ahead
-local model, worker, fence, anchor = ARGV[2], ARGV[3], ARGV[4], ARGV[5]
-local most_jobs = tonumber(ARGV[6])
-local room = { slots = tonumber(ARGV[7]), tokens = tonumber(ARGV[8]) }
-local urgent_room = { slots = tonumber(ARGV[9]), tokens = tonumber(ARGV[10]) }
+--include start choice adopt memory
+local ask = setmetatable(cjson.decode(ARGV[2]), { __index = cjson.decode(ARGV[3]) })
+ask.cache = ask.cache ~= cjson.null and ask.cache
+local model, worker, cache = ask.model, ask.worker, ask.cache
+local fleet_size = redis.call('ZCARD', key('loads', model))
+local claims, seen, new_anchors, held, look_again = {}, {}, {}, false, -1
+local is_open = ask.is_open
 
-local function start(job)
-  local record = key('job', job.id)
-  doubt_unless_held(job)
-  redis.call('HSET', record, 'state', 'running', 'fence', fence, 'worker', worker,
-    job.started and 'resumed' or 'started', now)
-  redis.call('ZADD', key('leases'), now + config.lease * SECOND, job.id)
-  announce('received', job.id, worker, describe_task(job))
-  announce('started', job.id, worker, {})
-  if job.started then
-    local seq = redis.call('XLEN', key('log', job.id))
-    if seq == 0 then -- evicted or deleted
-      doubt(job.id, now)
-    end
-    return seq, 'resumed'
-  elseif job.runs then -- it starts again from nothing
-    redis.call('HSET', record, 'resumed', now)
-  end
-  if job.deadline then -- the queue timeout no longer applies
-    redis.call('HSET', record, 'due', job.deadline)
-    redis.call('ZADD', key('deadlines'), job.deadline, job.id)
-  elseif job.due then
-    redis.call('HDEL', record, 'due')
-    redis.call('ZREM', key('deadlines'), job.id)
-  end
-  return publish_next(job.id, '"type":"started"'), 'new'
+local function has_room(priority)
+  local room = ask.allowed[priority]
+  return is_open and room.slots > 0 and room.tokens > 0
 end
 
--- The share of the prompt that the job before it does not put in the engine's cache.
-local function tokens_to_compute(job)
-  local prefix = job.prefix or ''
-  return math.ceil(job.size * (1 - shared_chunks(anchor, prefix) / (#prefix / HASH_CHARS + 1)))
+local function look_again_in(microseconds)
+  look_again = look_again < 0 and microseconds or math.min(look_again, microseconds)
+end
+
+local function use_room(job, tokens, needed)
+  local slots = math.min(job.sequences or 1, ask.slots)
+  for rank = #PRIORITIES, 1, -1 do
+    local room = ask.allowed[PRIORITIES[rank]]
+    room.slots, room.tokens = room.slots - slots, room.tokens - tokens
+    if PRIORITIES[rank] == job.priority then
+      break
+    end
+  end
+  ask.free_slots = ask.free_slots - slots
+  if cache then
+    cache.free = cache.free - needed
+  end
+  if cache and cache.is_crowded then
+    cache.residents[job.tenant or ''] = true
+  end
+end
+
+local function note_prefix(job, choice)
+  -- A job with no prefix that ends a run drops the anchor, or those behind it would each wait for one.
+  if job.prefix ~= '' or choice.ends_run then
+    ask.anchors[choice.tenant], ask.last_tenant = job.prefix ~= '' and job.prefix or nil, choice.tenant
+    new_anchors[#new_anchors + 1] = #claims
+  end
+  if job.prefix ~= '' and fleet_size > 1 then
+    redis.call('ZADD', key('cached', model), 0, job.prefix .. '.' .. worker)
+  end
+end
+
+-- Returns `started`, `skipped` if it has left the pool, `held` or `later`.
+local function try(queue, choice, least, waiting)
+  local job = load(choice.id, unpack(START_FIELDS))
+  spend(START_COST)
+  if job.state ~= 'queued' or job.pool ~= choice.pool then -- it went behind our back
+    remove_from_line(queue, choice.pool, choice.tenant, choice.id)
+    if job.state ~= 'queued' then
+      redis.call('ZREM', queue.waiting, choice.id)
+    end
+    return 'skipped'
+  elseif job.due and tonumber(job.due) <= now then -- the next sweep or reader ends it
+    dequeue(queue, job)
+    return 'skipped'
+  end
+  local is_suspect, other_pool = is_suspects(job.pool), pool_for_needs(model, worker, job)
+  if other_pool then
+    move(queue, job, other_pool)
+    if not queue[other_pool] then
+      queue[other_pool] = true
+      wake_for_needs(queue, other_pool)
+    end
+    return 'skipped'
+  end
+  job.prefix, job.size = job.prefix or '', tonumber(job.size) or 1
+  local shared = choice.shared or shared_tokens(ask.anchors[choice.tenant] or '', job.prefix)
+  local needed = cache and cache_needed(cache, job, choice.kept or shared)
+  if cache and not (choice.is_turn or is_suspect or may_enter(cache, job, needed, waiting - 1)) then
+    held = { job.prefix, job.size, now - job.created, choice.tenant }
+    return 'held'
+  elseif not prepare(job) then
+    return 'later'
+  end
+  local request, tokens = load(job.id, 'request').request or '', math.ceil(math.max(job.size - shared, 1))
+  spend(#request + #(job.progress or ''))
+  note_overtakes(queue, choice)
+  charge_start(queue, choice.tenant, tokens, least)
+  dequeue(queue, job)
+  local seq, how = start(job, worker, ask.fence)
+  claims[#claims + 1] = { job.id, job.priority, request, tonumber(job.sequences) or 1, tokens, job.prefix,
+    job.progress or '', seq, how, now - job.created, tonumber(job.format), job.model, choice.tenant,
+    job.size, now, is_suspect and 1 or 0 }
+  use_room(job, tokens, needed)
+  note_prefix(job, choice)
+  return 'started'
+end
+
+-- Returns whether jobs that this worker could take are left waiting.
+local function claim_from(queue, pools, waiting)
+  local next_turn = turns_in(ask, queue, pools, seen)
+  -- One worker's share at a time, so that a burst spreads over the idle ones.
+  local share = math.min(math.ceil(waiting / math.max(fleet_size, 1)), ask.most_jobs - #claims)
+  while true do
+    local least = least_served(queue, pools)
+    if not has_room(queue.priority) then
+      return least
+    elseif not has_budget() or (least and share <= 0) then
+      look_again = 0
+      return true
+    elseif not least then
+      local wait = take_over(queue)
+      if wait ~= 0 then
+        return wait and look_again_in(wait)
+      end
+    else
+      local choice = not least.is_fresh and next_turn(least) or next_job(ask, queue, pools, least)
+      local outcome = choice and try(queue, choice, least, waiting)
+      if outcome == 'held' then
+        choice = next_turn(least)
+        if not choice then
+          return true
+        end
+        held, outcome = false, try(queue, choice, least, waiting)
+      end
+      if not choice then -- its line was removed behind our back
+        remove_from_line(queue, least.pool, least.name, '')
+      elseif outcome == 'later' then
+        look_again = 0
+        return true
+      elseif outcome == 'started' then
+        share, waiting = share - 1, waiting - 1
+      end
+    end
+  end
+end
+
+local function isolate(queue, pools)
+  local suspect, least = next_suspect(queue, pools)
+  if suspect and #claims == 0 and try(queue, suspect, least, 1) == 'started' then
+    redis.call('SET', key('isolating', model), worker, 'EX', 86400)
+    is_open = false
+  elseif suspect then
+    look_again = 0
+  end
+end
+
+-- Tells Redis how busy the worker is now. Returns what it has no room for.
+local function report()
+  local shut, level = {}, held and HOLDING or FREE
+  if ask.free_slots <= 0 then
+    shut[1], level = 'free', math.max(level, MARGIN)
+  end
+  for _, priority in ipairs(PRIORITIES) do
+    if not has_room(priority) then
+      shut[#shut + 1] = priority
+      level = math.max(level, ({ interactive = CLOSED, normal = URGENT_ONLY, batch = NO_BATCH })[priority])
+    end
+  end
+  redis.call('ZADD', key('loads', model), level * LEVEL + ask.jobs + #claims, worker)
+  if fleet_size > 1 then
+    redis.call('HSET', key('engines', model), 'cache', ask.cache_tokens, 'rate', ask.prefill_rate)
+  end
+  return shut, level
 end
 
 if make_room() then
   return 'full'
 end
-local claims = {}
-
-local function claim_from(queue, limit)
-  -- One worker's share at a time, so that a burst spreads over the idle ones.
-  local share = math.ceil(redis.call('ZCARD', queue.waiting) / math.max(count_workers(model), 1))
-  local tries = share -- jobs that turn out to have expired count too
-  while #claims < most_jobs and limit.slots > 0 and limit.tokens > 0 and tries > 0 and has_budget() do
-    tries = tries - 1
-    local id = next_in(queue, anchor)
-    if not id then
-      return
-    end
-    local job = load(id, 'state', 'model', 'priority', 'created', 'started', 'prefix', 'size',
-      'sequences', 'crashes', 'request', 'progress', 'due', 'deadline', 'format', 'history', 'runs')
-    if job.started and job.state == 'queued' then
-      doubt_unless_held(job)
-      if not catch_up(id) then
-        return -- it is still first in line, for the next claim
-      end
-      job.progress = load(id, 'progress').progress
-    end
-    spend(FINISH_COST / 2 + #(job.request or '') + #(job.progress or ''))
-    dequeue(queue, job)
-    if job.state == 'queued' and not expire_if_due(job) then
-      local seq, how = start(job)
-      local crashes, sequences = tonumber(job.crashes) or 0, tonumber(job.sequences) or 1
-      local tokens = tokens_to_compute(job)
-      claims[#claims + 1] = { id, job.priority, job.request or '', crashes, sequences, tokens,
-        job.prefix or '', job.progress or '', seq, how, now - job.created, tonumber(job.format),
-        job.model }
-      for _, left in ipairs({ room, urgent_room }) do
-        left.slots, left.tokens = left.slots - sequences, left.tokens - tokens
-      end
-      anchor = job.prefix ~= '' and job.prefix or anchor
-      if crashes >= config.suspect_crashes then
-        most_jobs = 0 -- the worker has less room from here on
-      end
-    end
-  end
+for _, prefix in ipairs(ask.evicted) do
+  redis.call('ZREM', key('cached', model), prefix .. '.' .. worker)
+end
+if is_open and redis.call('GET', key('isolating', model)) == worker then
+  redis.call('DEL', key('isolating', model))
 end
 
+local left_waiting
 for _, priority in ipairs(PRIORITIES) do
   local queue = queue_of(model, priority)
-  claim_from(queue, priority == 'interactive' and urgent_room or room)
-  match_markers(queue)
-  if redis.call('EXISTS', queue.waiting) == 1 then
-    most_jobs = 0 -- no lower priority starts while this one waits
+  local waiting = redis.call('ZCARD', queue.waiting)
+  for tenant, tokens in pairs(ask.charges[priority] or {}) do
+    charge(queue, tenant, tokens)
+    if waiting == 0 then -- what nobody else wanted makes no debt
+      advance_clock(queue, served(queue, tenant))
+    end
   end
+  -- No lower priority starts while a higher one waits.
+  if is_open and not left_waiting and (waiting > 0 or redis.call('EXISTS', queue.depths) == 1) then
+    adopt(queue, waiting)
+    local pools, suspects = pools_for(ask, queue)
+    isolate(queue, suspects)
+    left_waiting = claim_from(queue, pools, math.max(waiting, 1)) and queue
+  end
+  save_shares(queue)
 end
-return claims
+
+local shut, level = report()
+if left_waiting and level > TAKES[left_waiting.priority] then
+  wake_for(left_waiting, 1)
+end
+return { claims, shut, look_again, seen, held or {}, new_anchors }

@@ -6,13 +6,15 @@
 --   model or ''.
 -- Returns: {accepted job ids, refusal}, where refusal is empty or {word, details...}.
 -- Events: Celery's task-sent, for the front of the queue.
---include queue announce doubt resolve memory archive
+--include routing announce doubt resolve memory archive
 local FIELDS = 3
 local HEAD = '^(%S+) (%a+) (%a+) (%a+) (%d+) (%d+) (%x+) (%x*) (%S*) (.*)'
 local ANNOUNCED_DEPTH = 1000 -- a deeper backlog would only flush Flower's history
 local RECORD = key('job', '')
 
 local RECORD_BYTES = 1536 -- beyond its request, options and prefix
+
+local MOST_TO_ROUTE = 32 -- more are a backlog, which the workers sort
 
 local models, queues, account = {}, {}, open_account()
 
@@ -21,9 +23,17 @@ local function queue_for(model, priority)
   if not queues[name] then
     queues[name] = queue_of(model.base, priority)
     queues[name].depth = redis.call('ZCARD', queues[name].waiting)
-    queues[name].arrivals, queues[name].prefix_entries = {}, {}
+    queues[name].workers = redis.call('ZCARD', key('loads', model.base))
+    queues[name].arrivals, queues[name].tenants, queues[name].common = {}, {}, 0
   end
   return queues[name]
+end
+
+-- A tenant's part of this call.
+local function arrivals_of(queue, tenant)
+  queue.tenants[tenant] = queue.tenants[tenant]
+    or { depth = count_waiting(queue, tenant), line = {}, prefix_entries = {} }
+  return queue.tenants[tenant]
 end
 
 -- The job that already has this id or idempotency key, and whether its request is the same. The
@@ -77,6 +87,40 @@ local function add_member(members, score, member)
   members[count + 1], members[count + 2] = score, member
 end
 
+-- Returns the job's pool. `flush` writes the rest.
+local function enqueue(queue, job, position)
+  local arrivals = arrivals_of(queue, job.tenant)
+  local pool = queue.workers > 1 and position < MOST_TO_ROUTE and route(queue, job) or COMMON
+  add_member(queue.arrivals, job.created, job.id)
+  if pool == COMMON then
+    add_member(arrivals.line, job.created, job.id)
+    queue.common = queue.common + 1
+  else
+    add_to_line(queue, pool, job.tenant, { job.created, job.id })
+  end
+  if job.prefix ~= '' and queue.priority ~= 'interactive' then
+    add_member(arrivals.prefix_entries, '0', prefix_entry(job))
+    queue.may_have_turns = true
+  end
+  queue.depth, arrivals.depth = queue.depth + 1, arrivals.depth + 1
+  return pool
+end
+
+local function flush(queue)
+  for tenant, arrivals in pairs(queue.tenants) do
+    if #arrivals.prefix_entries > 0 then
+      redis.call('ZADD', prefixes_of(queue, tenant), unpack(arrivals.prefix_entries))
+    end
+    if #arrivals.line > 0 then
+      add_to_line(queue, COMMON, tenant, arrivals.line)
+    end
+  end
+  redis.call('ZADD', queue.waiting, unpack(queue.arrivals))
+  if queue.common > 0 then -- a worker that is alone is not routed to, and may be holding a place
+    wake_for(queue, queue.common, queue.workers == 1 and queue.may_have_turns and HOLDING)
+  end
+end
+
 local NO_OPTIONS = {}
 
 local function submit(position, head, request, options)
@@ -100,9 +144,10 @@ local function submit(position, head, request, options)
     return nil, refusal
   end
   local queue = queue_for(model, priority)
-  if queue.depth >= config.max_queued then
+  local depth = arrivals_of(queue, tenant).depth
+  if depth >= config.max_queued then
     local oldest = redis.call('ZRANGE', queue.waiting, 0, 0, 'WITHSCORES')[2] or now
-    return nil, { 'queue_full', model.base, priority, queue.depth, now - oldest % HANDED_BACK }
+    return nil, { 'queue_full', model.base, priority, depth, now - oldest % HANDED_BACK }
   end
   refusal = account and reserve(account, stored, result_bytes)
   if refusal then
@@ -113,21 +158,18 @@ local function submit(position, head, request, options)
     redis.call('UNLINK', key('log', id)) -- of a job that went with a lost archive
   end
   local created = string.format('%d', now + position) -- keeps the order within one call
-  redis.call('HSET', RECORD .. id, 'request', request, 'format', PLAIN_FORMAT, 'state', 'queued',
+  local pool = enqueue(queue,
+    { id = id, created = created, tenant = tenant, prefix = prefix, size = tonumber(size) }, position)
+  redis.call('HSET', RECORD .. id, 'request', request, 'pool', pool, 'format', PLAIN_FORMAT, 'state', 'queued',
     'model', model.name, 'base', model.base, 'priority', priority, 'created', created,
     'size', size, 'prefix', prefix, 'history', account and account.history or history(),
     'fingerprint', fingerprint, unpack(account and { 'reserved', result_bytes } or NO_OPTIONS))
   if tenant ~= '' then
     redis.call('HSET', RECORD .. id, 'tenant', tenant)
   end
-  add_member(queue.arrivals, created, id)
-  if prefix ~= '' then
-    add_member(queue.prefix_entries, '0', prefix_entry(prefix, created, id))
-  end
   if options ~= NO_OPTIONS then
     store_options(id, options, created)
   end
-  queue.depth = queue.depth + 1
   if queue.depth <= ANNOUNCED_DEPTH then
     announce('sent', id, nil, describe_task({ model = model.name, priority = priority }))
   end
@@ -144,12 +186,8 @@ for first = 2, #ARGV, FIELDS do
   accepted[#accepted + 1] = id
 end
 for _, queue in pairs(queues) do
-  if #queue.prefix_entries > 0 then
-    redis.call('ZADD', queue.prefixes, unpack(queue.prefix_entries))
-  end
   if #queue.arrivals > 0 then
-    redis.call('ZADD', queue.waiting, unpack(queue.arrivals))
-    match_markers(queue)
+    flush(queue)
   end
 end
 if account then

@@ -1,9 +1,9 @@
 #!lua flags=allow-oom
 -- Upkeep that every worker does at each heartbeat: hands back jobs whose lease ran out, ends those
--- past their timeout, and replaces the lost markers of its model.
+-- past their timeout, and forgets its model's workers that are gone.
 -- Arguments: model.
 -- Returns: {the ids of the jobs that were handed back, 1 if there is more to do}.
---include hand_back
+--include hand_back routing
 local model, lease = ARGV[2], config.lease * SECOND
 local MOST_AT_ONCE = CALL_BYTES / FINISH_COST
 
@@ -33,9 +33,7 @@ for _, id in ipairs(overdue('deadlines')) do
     expire(id)
   end
 end
-for _, priority in ipairs(PRIORITIES) do
-  match_markers(queue_of(model, priority))
-end
+sweep_routes(model)
 prune(key('failed'), now)
 make_room()
 return { orphans, has_budget() and 0 or 1 }

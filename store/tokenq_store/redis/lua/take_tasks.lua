@@ -70,7 +70,7 @@ end, lease)
 
 for _, priority in ipairs(PRIORITIES) do
   local queue = queue_of(model, priority)
-  local places = config.max_queued - redis.call('ZCARD', queue.waiting)
+  local places = config.max_queued - count_waiting(queue, '')
   each(function()
     places = places - 1
     return places >= 0 and redis.call('ZPOPMIN', key('overflow', queue.name))[1]

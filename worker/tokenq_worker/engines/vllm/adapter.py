@@ -3,20 +3,27 @@
 import asyncio
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
+from dataclasses import replace
 
 from vllm.v1.engine.exceptions import EngineDeadError
 
 from tokenq_schemas.errors import InvalidRequest
 from tokenq_schemas.output import pack_vector
-from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, Request, kind_of
-from tokenq_worker.engines.protocol import EngineDead, Sent, Step
+from tokenq_schemas.requests import (
+    PRIORITIES,
+    EmbeddingRequest,
+    GenerationRequest,
+    Request,
+    kind_of,
+)
+from tokenq_worker.engines.protocol import EngineDead, Sent, Step, most_at_once
 from tokenq_worker.engines.vllm.backend import Backend
 from tokenq_worker.engines.vllm.planning import Plan, is_heavy, make_plans
 from tokenq_worker.engines.vllm.ranking import beam_search, best_of
 from tokenq_worker.engines.vllm.reaper import Reaper
 from tokenq_worker.engines.vllm.sampling import sample
 from tokenq_worker.engines.vllm.streams import merged, off_loop
-from tokenq_worker.engines.vllm.warming import warm_up
+from tokenq_worker.engines.vllm.warming import time_prefill, warm_up
 
 _WRONG_KIND = {
     "embed": "this model only embeds: give it input, not a prompt or messages",
@@ -29,13 +36,16 @@ class VllmEngine:
         self.info = backend.info
         self._backend = backend
         self._reaper = reaper
+        self._queued: set[str] = set()
         self._closed = False
 
     async def warm_up(self) -> None:
         await warm_up(self._backend, self)
+        if self._backend.caches_prefixes:
+            self.info = replace(self.info, prefill_rate=await time_prefill(self))
 
     async def generate(
-        self, job_id: str, request: Request, sent: Mapping[int, Sent]
+        self, job_id: str, request: Request, sent: Mapping[int, Sent], ahead: bool = False
     ) -> AsyncGenerator[Step, None]:
         if kind_of(request) != self.info.kind:
             raise InvalidRequest(_WRONG_KIND[self.info.kind])
@@ -49,8 +59,12 @@ class VllmEngine:
             if isinstance(request, GenerationRequest):
                 sequences = [plan.core.sampling_params for plan in plans]
                 await self._backend.constraints.prepare(job_id, request, sequences)
+            if self._backend.by_priority:
+                for plan in plans:
+                    plan.core.priority = 2 * PRIORITIES.index(request.priority) + (not ahead)
+            self._queued.add(job_id)
             streams = [stream for plan in plans for stream in self._streams(request, plan, sent)]
-            async with aclosing(merged(streams)) as steps:
+            async with aclosing(merged(streams, most_at_once(request, self.info, sent))) as steps:
                 async for news in steps:
                     if isinstance(news, Step):
                         yield news
@@ -61,6 +75,8 @@ class VllmEngine:
             if isinstance(error, EngineDeadError) or not self.alive():
                 raise EngineDead("vLLM's engine core is gone") from None
             raise
+        finally:
+            self._queued.discard(job_id)
 
     def _streams(
         self, request: Request, plan: Plan, sent: Mapping[int, Sent]
@@ -94,6 +110,9 @@ class VllmEngine:
 
     def busy_ranks(self) -> Mapping[int, int]:
         return {rank: self._backend.stats.steps[rank] for rank in self._backend.busy_ranks()}
+
+    def has_queued(self, job_id: str) -> bool:
+        return job_id in self._queued
 
     def free_cache_tokens(self) -> int:
         used = sum(self._backend.stats.cache_usage.values()) / self._backend.ranks

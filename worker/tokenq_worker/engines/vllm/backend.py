@@ -93,6 +93,9 @@ class Backend:
             else self.sampling_defaults.get("max_tokens")
         )
         self.by_priority: bool = config.scheduler_config.policy == "priority"
+        self.caches_prefixes: bool = (
+            config.cache_config.enable_prefix_caching and model.runner_type == "generate"
+        )
         self.ranks: int = config.parallel_config.data_parallel_size
         names = [*(args.served_model_name or ()), *(adapter.name for adapter in adapters)]
         self.info = EngineInfo(
@@ -103,6 +106,7 @@ class Backend:
             cache_tokens=(config.cache_config.kv_cache_size_tokens or 0) * self.ranks or None,
             aliases=tuple(name for name in names if name != args.model),
             special_token_ids=frozenset(tokenizer.all_special_ids),
+            block_tokens=config.cache_config.block_size or 1,
         )
 
     async def connect(self) -> None:

@@ -13,7 +13,7 @@ from vllm.sampling_params import RequestOutputKind
 from vllm.v1.engine import EngineCoreRequest
 
 from tokenq_schemas.errors import InvalidRequest
-from tokenq_schemas.requests import PRIORITIES, EmbeddingRequest, GenerationRequest, Request
+from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, Request
 from tokenq_worker.engines.protocol import PromptInfo
 from tokenq_worker.engines.vllm import refusals
 from tokenq_worker.engines.vllm.backend import Backend
@@ -195,7 +195,6 @@ def _core_request(
         params,
         backend.tasks,
         lora_request=backend.models.lora_requests.get(request.model),
-        priority=PRIORITIES.index(request.priority) if backend.by_priority else 0,
     )
     if request.cache_salt:  # hashed, because external caches choke on some characters
         core.cache_salt = sha256(request.cache_salt.encode()).hexdigest()

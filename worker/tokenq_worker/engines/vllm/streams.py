@@ -17,18 +17,21 @@ async def off_loop(work: Callable[[], T]) -> T:
     return await asyncio.get_running_loop().run_in_executor(_POOL, work)
 
 
-def merged(streams: Sequence[AsyncGenerator[T, None]]) -> AsyncGenerator[T, None]:
+def merged(streams: Sequence[AsyncGenerator[T, None]], at_once: int = 0) -> AsyncGenerator[T, None]:
     """Items as they come, at a cost that does not depend on the number of streams."""
-    return streams[0] if len(streams) == 1 else _merged(streams)
+    return streams[0] if len(streams) == 1 else _merged(streams, at_once or len(streams))
 
 
-async def _merged(streams: Sequence[AsyncGenerator[T, None]]) -> AsyncGenerator[T, None]:
+async def _merged(
+    streams: Sequence[AsyncGenerator[T, None]], at_once: int
+) -> AsyncGenerator[T, None]:
+    places = asyncio.Semaphore(at_once)
     # Bounded, so that behind a slow reader vLLM joins outputs instead of piling them up here.
     ready: asyncio.Queue[tuple[T] | Exception | None] = asyncio.Queue(len(streams))
 
     async def pump(stream: AsyncGenerator[T, None]) -> None:
         try:
-            async with aclosing(stream):
+            async with aclosing(stream), places:
                 async for item in stream:
                     await ready.put((item,))
         except Exception as error:

@@ -4,6 +4,7 @@ vLLM and PyTorch compile kernels, and build tables for grammars, when they are f
 """
 
 import asyncio
+import time
 from typing import Any
 
 from tokenq_schemas.errors import InvalidRequest
@@ -26,6 +27,18 @@ _FEATURES = [
     _CHAT,
     _CHAT | {"tools": [_TOOL], "tool_choice": "required"},
 ]
+_TIMED_TOKENS = 2048
+
+
+async def time_prefill(engine: Engine) -> float:
+    """Prompt tokens a second, which tells the scheduler what a cached prompt is worth."""
+    info = engine.info
+    count = max(min(_TIMED_TOKENS, info.step_tokens, info.context // 2), 1)
+    request = parse_request({"prompt": [0] * count, "max_tokens": 1, "cache_salt": "warm-up"})
+    began = time.monotonic()
+    async for _ in engine.generate("warm-up", request, {}):
+        pass
+    return count / (time.monotonic() - began)
 
 
 async def warm_up(backend: Backend, engine: Engine) -> None:

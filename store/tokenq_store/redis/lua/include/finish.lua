@@ -1,4 +1,4 @@
---include queue announce log output follow_up doubt archive
+--include queue loads announce log output follow_up doubt archive
 local FINISH_COST = 4096
 local SHORT_LOG = 2048 -- events
 local WORTH_FOLDING = 16
@@ -58,16 +58,16 @@ local function finish(id, state, output, failure)
   local record = key('job', id)
   local job = load(id, 'state', 'base', 'model', 'priority', 'created', 'started', 'prefix', 'size',
     'worker', 'crashes', 'fingerprint', 'key', 'result_ttl', 'log_ttl', 'fence', 'history',
-    'widest', 'reserved', unpack(FOLLOW_UP_FIELDS))
+    'widest', 'reserved', 'tenant', 'pool', unpack(FOLLOW_UP_FIELDS))
   spend(FINISH_COST + (job.size or 0) / 2) -- freeing a request takes time too
   redis.call('ZREM', key('leases'), id)
   redis.call('ZREM', key('deadlines'), id)
   if not is_active(job.state) then
     return
   elseif job.state == 'queued' then
-    local queue = queue_of(job.base, job.priority)
-    dequeue(queue, job)
-    match_markers(queue)
+    dequeue(queue_of(job.base, job.priority), job)
+  else
+    add_load(job.base, job.worker, -1)
   end
 
   doubt_unless_held(job) -- its lease is gone by now, so only a worker's own ending is vouched for
@@ -88,7 +88,7 @@ local function finish(id, state, output, failure)
     redis.call('HSET', record, 'error', failure)
   end
   redis.call('HDEL', record, 'fence', 'prefix', 'size', 'sequences', 'due', 'deadline', 'history',
-    'reserved')
+    'reserved', 'pool', 'formatter', 'strikes', 'reached')
   redis.call('UNLINK', key('ahead', id))
   retain(job, state, output)
 

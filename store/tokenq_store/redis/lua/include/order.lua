@@ -1,63 +1,84 @@
---include queue
-
--- Which waiting job starts next: the oldest, unless another shares more of its prompt with the job
--- that this worker took last. Prompts that share a prefix are neighbours in `queue.prefixes`.
-local MOST_OVERTAKES = 128 -- of the oldest job
+-- Which of a tenant's jobs starts next: the oldest, unless another shares more of its prompt with
+-- the `anchor`, which is a prompt that this worker has cached.
+--include queue prefixes
+local MOST_OVERTAKES = 128 -- in a row
 local OVERTAKE_WINDOW = 600 * SECOND -- no job overtakes one that is older by more than this
-local NEIGHBOURS = 4
 
--- The number of leading chunk hashes that two prefixes have in common.
-local function shared_chunks(a, b)
-  local low, high = 0, math.min(#a, #b) / HASH_CHARS
-  while low < high do
-    local middle = math.ceil((low + high) / 2)
-    if a:sub(1, middle * HASH_CHARS) == b:sub(1, middle * HASH_CHARS) then
-      low = middle
-    else
-      high = middle - 1
+local function oldest_of(queue, pools, tenant)
+  local oldest
+  for _, pool in ipairs(pools) do
+    local first = redis.call('ZRANGE', line_of(queue, pool, tenant), 0, 0, 'WITHSCORES')
+    if first[1] and (not oldest or tonumber(first[2]) < oldest.score) then
+      oldest = { id = first[1], score = tonumber(first[2]), pool = pool, tenant = tenant }
     end
   end
-  return low
+  return oldest
 end
 
-local function closest_sibling(queue, anchor, to_beat, latest)
+-- The job of an entry in a tenant's prefixes, if it is in one of the pools.
+local function job_at(queue, pools, tenant, entry)
+  local prefix, created, id = entry:match('^(%x+)%.(%d+)%.(.+)$')
+  local job = load(id, 'state', 'pool', 'size')
+  if job.state ~= 'queued' then -- its record was removed behind our back
+    redis.call('ZREM', prefixes_of(queue, tenant), entry)
+  elseif job.pool and pools[job.pool] then
+    job.tenant, job.prefix, job.created, job.size = tenant, prefix, tonumber(created), tonumber(job.size)
+    return job
+  end
+end
+
+local function closest_sibling(queue, pools, tenant, anchor, to_beat, latest)
   local best
-  for _, side in ipairs({
-    redis.call('ZRANGEBYLEX', queue.prefixes, '[' .. anchor, '+', 'LIMIT', 0, NEIGHBOURS),
-    redis.call('ZREVRANGEBYLEX', queue.prefixes, '(' .. anchor, '-', 'LIMIT', 0, NEIGHBOURS),
-  }) do
+  for _, side in neighbours(prefixes_of(queue, tenant), anchor) do
     for _, entry in ipairs(side) do
-      local prefix, created, id = entry:match('^(%x+)%.(%d+)%.(.+)$')
-      local shared = shared_chunks(anchor, prefix)
+      local shared = shared_tokens(anchor, entry:match('^%x+'))
       if shared <= to_beat then
-        break -- those further away share no more
-      elseif not redis.call('ZSCORE', queue.waiting, id) then
-        redis.call('ZREM', queue.prefixes, entry) -- its record was removed behind our back
-      elseif tonumber(created) <= latest then
-        best, to_beat = id, shared
+        break
+      end
+      local job = job_at(queue, pools, tenant, entry)
+      if job and job.created <= latest then
+        best, to_beat = job, shared
       end
     end
   end
-  return best
+  return best, to_beat
 end
 
-local function next_in(queue, anchor)
-  local head = redis.call('ZRANGE', queue.waiting, 0, 0, 'WITHSCORES')
-  local oldest, created = head[1], tonumber(head[2])
-  if not oldest or created < 0 then
+-- Returns {id, pool, tenant, shared: its tokens in common with the anchor, overtakes: how many have
+-- then gone before the oldest, ends_run: true if it is the oldest and would have been overtaken}.
+local function next_of(queue, pools, tenant, anchor)
+  local oldest = oldest_of(queue, pools, tenant)
+  if not oldest or oldest.score < 0 or not anchor or queue.priority == 'interactive' then
     return oldest
   end
-  local overtakes = tonumber(redis.call('HGET', key('overtakes'), queue.name)) or 0
-  if anchor ~= '' and overtakes < MOST_OVERTAKES then
-    local to_beat = shared_chunks(anchor, load(oldest, 'prefix').prefix or '')
-    local sibling = closest_sibling(queue, anchor, to_beat, created + OVERTAKE_WINDOW)
+  local overtakes = tonumber(redis.call('HGET', key('overtakes'), queue.name .. '\n' .. tenant)) or 0
+  oldest.shared = shared_tokens(anchor, load(oldest.id, 'prefix').prefix or '')
+  oldest.overtakes, oldest.ends_run = overtakes > 0 and 0, overtakes >= MOST_OVERTAKES
+  if not oldest.ends_run then
+    local sibling, shared =
+      closest_sibling(queue, pools, tenant, anchor, oldest.shared, oldest.score + OVERTAKE_WINDOW)
     if sibling then
-      redis.call('HSET', key('overtakes'), queue.name, overtakes + 1)
+      sibling.shared, sibling.overtakes = shared, overtakes + 1
       return sibling
     end
   end
-  if overtakes > 0 then
-    redis.call('HDEL', key('overtakes'), queue.name)
-  end
   return oldest
+end
+
+-- Call it when the job that `next_of` gave starts.
+local function note_overtakes(queue, choice)
+  if choice.overtakes then
+    redis.call('HSET', key('overtakes'), queue.name .. '\n' .. choice.tenant, choice.overtakes)
+  end
+end
+
+-- The job that goes on from a place: one whose prompt came later, is longer, and starts the same.
+local function turn_of(queue, pools, place)
+  for _, entry in ipairs(redis.call('ZRANGEBYLEX', prefixes_of(queue, place.tenant),
+    '[' .. place.prefix, '(' .. place.prefix .. '~', 'LIMIT', 0, NEIGHBOURS)) do
+    local job = job_at(queue, pools, place.tenant, entry)
+    if job and job.created > place.since and job.size >= place.least_size then
+      return job
+    end
+  end
 end

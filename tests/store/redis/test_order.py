@@ -9,8 +9,6 @@ from tokenq_schemas.settings import Settings
 from tokenq_store.redis.claims import Claimer, Room
 from tokenq_store.redis.connection import AsyncStore
 
-PLENTY = 10**9
-
 
 def text(name, size):
     return "".join(random.Random(name).choices("abcdefgh ", k=size))
@@ -21,12 +19,12 @@ async def drain(stack):
     """Claims all that waits, a few at a time, and gives the job ids."""
     stack.client.register_model("m")
     settings = Settings(redis_url=stack.url, prefix=stack.prefix)
-    store = AsyncStore(settings, lease=60, max_crashes=5, suspect_crashes=2)
+    store = AsyncStore(settings, lease=60, max_crashes=5)
     claimer = Claimer("m", "w")
 
     async def drain():
         ids = []
-        while claims := await store.run(claimer.claim(Room(3, *[PLENTY] * 4))):
+        while claims := (await store.run(claimer.claim(Room(most_jobs=3)))).claims:
             ids += [claim.job_id for claim in claims]
         return ids
 
@@ -89,5 +87,5 @@ async def test_no_job_overtakes_one_that_is_ten_minutes_older(stack, drain, redi
     sibling = {"prompt": text("document", 999)}
     jobs = stack.client.submit_many([sibling, {"prompt": "alone"}, sibling])
     for job in jobs[:2]:
-        redis_server.redis.zincrby(f"{stack.prefix}:waiting:normal:m", -601e6, job.id)
+        redis_server.redis.zincrby(f"{stack.prefix}:line:normal:m\n\n", -601e6, job.id)
     assert await drain() == [job.id for job in jobs]
