@@ -19,7 +19,6 @@ from tests.support.outages import (
 )
 from tests.support.streams import check_stream
 from tokenq_schemas.errors import RedisUnavailable
-from tokenq_store.redis.keys import Keys
 from tokenq_worker.engines.fake import expected_text
 
 pytestmark = pytest.mark.slow
