@@ -35,6 +35,7 @@ Output = Literal[
     "finish_reason", "cumulative_logprob", "logprobs", "num_input_tokens", "num_output_tokens",
     "prompt_token_ids",
 ]  # fmt: skip
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Kind = Literal["generate", "embed"]
 Prompt = str | list[int]
 
@@ -170,9 +171,7 @@ class GenerationRequest(JobFields):
     """Whether it must call one, or which. Default: `auto` when there are tools."""
     parallel_tool_calls: bool = True
     """Allow more than one call in an answer."""
-    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = (
-        None
-    )
+    reasoning_effort: Effort | None = None
     """Passed to the templates of reasoning models."""
     chat_template_kwargs: TemplateVariables | None = None
     """Variables for the chat template."""

@@ -99,7 +99,7 @@ class Shape(ABC):
         return fields
 
     def _token(self, entry: Alternative) -> str:
-        return f"token_id:{entry.id}" if self.options.return_tokens_as_token_ids else entry.text
+        return _token(entry, self.options.return_tokens_as_token_ids)
 
 
 class CompletionShape(Shape):
@@ -165,16 +165,19 @@ class ChatShape(Shape):
         return fields
 
     def _logprobs(self, entries: list[TokenLogprob]) -> Fields:
-        return {
-            "content": [
-                self._scored(entry) | {"top_logprobs": [self._scored(top) for top in entry.top]}
-                for entry in entries
-            ]
-        }
+        return {"content": token_logprobs(entries, self.options.return_tokens_as_token_ids)}
 
-    def _scored(self, entry: Alternative) -> Fields:
+
+def token_logprobs(entries: list[TokenLogprob], as_ids: bool) -> list[Fields]:
+    def scored(entry: Alternative) -> Fields:
         logprob = LOGPROB_FLOOR if entry.logprob is None else entry.logprob
-        return {"token": self._token(entry), "logprob": logprob, "bytes": [*entry.text.encode()]}
+        return {"token": _token(entry, as_ids), "logprob": logprob, "bytes": [*entry.text.encode()]}
+
+    return [scored(entry) | {"top_logprobs": list(map(scored, entry.top))} for entry in entries]
+
+
+def _token(entry: Alternative, as_id: bool) -> str:
+    return f"token_id:{entry.id}" if as_id else entry.text
 
 
 def _by_id(entry: TokenLogprob) -> Fields | None:

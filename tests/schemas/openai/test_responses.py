@@ -1,0 +1,143 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from openai.types.responses import Response
+from pydantic import ValidationError
+
+from tests.support.batch_files import result_of
+from tokenq_schemas.errors import InvalidRequest
+from tokenq_schemas.openai.responses import ResponsesBody, ResponseShape
+
+FUNCTION = {"name": "weather", "parameters": {"type": "object"}, "strict": True}
+NAMED = {"name": "answer", "schema": {"type": "object"}, "strict": True}
+CALLS = [
+    {"id": f"call_{n}", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
+    for n in range(2)
+]
+BODY = {
+    "input": "Hi",
+    "instructions": "Be brief",
+    "max_output_tokens": 9,
+    "metadata": {"k": "v"},
+    "reasoning": {"effort": "low", "summary": "auto"},
+    "text": {"format": {"type": "json_schema", **NAMED}},
+    "tools": [{"type": "function", **FUNCTION}],
+    "tool_choice": {"type": "function", "name": "weather"},
+    "temperature": 0.5,
+    "top_logprobs": 1,
+    "background": False,
+    "previous_response_id": None,
+}
+
+
+def shape_of(**body):
+    options, fields = ResponsesBody.read(body)
+    return ResponseShape(options, options.request(fields))
+
+
+def response_of(result, **body):
+    return Response.model_validate(shape_of(**body).whole(result, "job"))
+
+
+def test_a_request_becomes_a_chat():
+    assert shape_of(**BODY).request.model_dump(exclude_defaults=True) == {
+        "messages": [{"role": "system", "content": "Be brief"}, {"role": "user", "content": "Hi"}],
+        "max_tokens": 9,
+        "metadata": {"k": "v"},
+        "reasoning_effort": "low",
+        "response_format": {"type": "json_schema", "json_schema": NAMED},
+        "tools": [{"type": "function", "function": FUNCTION}],
+        "tool_choice": {"type": "function", "function": {"name": "weather"}},
+        "temperature": 0.5,
+        "logprobs": True,
+        "top_logprobs": 1,
+        "stream": False,
+    }
+    assert shape_of(input="Hi", tools=[], tool_choice="auto", include=[]).request.tools is None
+
+
+def test_a_response_repeats_the_request_and_its_items_go_back_in_as_one_turn():
+    calls = [call | {"index": at} for at, call in enumerate(CALLS)]
+    result = result_of("Looking", "tool_calls", reasoning="Hm", tool_calls=calls)
+    response = response_of(result, **BODY)
+    assert (response.status, response.output_text) == ("completed", "Looking")
+    assert (response.usage.input_tokens, response.usage.output_tokens) == (2, 1)
+    repeated = response.model_dump(by_alias=True, exclude_none=True)
+    for name in ("instructions", "max_output_tokens", "metadata", "text", "tools", "tool_choice"):
+        assert repeated[name] == BODY[name]
+
+    question = {"role": "user", "content": [{"type": "input_text", "text": "Hi"}]}
+    output = {"type": "function_call_output", "call_id": "call_0", "output": "Rain"}
+    items = [question, *(item.model_dump() for item in response.output), output]
+    assert shape_of(input=items).request.messages == [
+        {"role": "user", "content": "Hi"},
+        {"role": "assistant", "reasoning": "Hm", "content": "Looking", "tool_calls": CALLS},
+        {"role": "tool", "tool_call_id": "call_0", "content": "Rain"},
+    ]
+
+
+def test_an_answer_that_ran_out_of_tokens_is_incomplete():
+    response = response_of(result_of("Once", "length"), input="Hi")
+    assert (response.status, response.output[0].status) == ("incomplete", "incomplete")
+    assert response.incomplete_details.reason == "max_output_tokens"
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ({"tools": [{"type": "web_search"}]}, "tools.0: tools of type 'web_search'"),
+        ({"tool_choice": {"type": "file_search"}}, "tool_choice: tools of type 'file_search'"),
+        ({"previous_response_id": "resp_1"}, "previous_response_id: .* server's state"),
+        ({"conversation": "conv_1"}, "conversation: .* server's state"),
+        ({"prompt": {"id": "p"}}, "prompt: .* server's state"),
+        ({"background": True}, "background: .* server's state"),
+        ({"input": [{"type": "item_reference", "id": "a"}]}, "input.0: .* 'item_reference'"),
+        ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "'input_image'"),
+        ({"input": [{"role": "user", "content": None}]}, "input.0.content: must be text"),
+        ({"input": []}, "input: is empty"),
+        ({"max_output_token": 1}, "max_output_token"),
+    ],
+)
+def test_what_cannot_be_served_is_refused_by_name(body, message):
+    with pytest.raises((InvalidRequest, ValidationError), match=message):
+        shape_of(**{"input": "Hi"} | body)
+
+
+WORDS = st.sampled_from(
+    [
+        "type",
+        "role",
+        "content",
+        "text",
+        "message",
+        "user",
+        "assistant",
+        "function",
+        "function_call",
+        "function_call_output",
+        "reasoning",
+        "summary",
+        "input_text",
+        "name",
+        "arguments",
+        "call_id",
+        "output",
+        "format",
+        "json_schema",
+    ]
+)
+JSON = st.recursive(
+    st.none() | st.integers(0, 1) | WORDS,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=4),
+    max_leaves=10,
+)
+
+
+@settings(max_examples=200)
+@given(st.dictionaries(st.sampled_from(["input", "tools", "tool_choice", "text"]), JSON))
+def test_any_body_is_refused_or_gives_a_valid_response(body):
+    try:
+        shape = shape_of(**{"input": "Hi"} | body)
+    except (InvalidRequest, ValidationError):
+        return
+    assert Response.model_validate(shape.whole(result_of("a"), "job")).output_text == "a"
