@@ -18,6 +18,10 @@ _EXTRAS = {
     "flower": (("celery", "flower"), "[flower]"),
     "gateway": (("fastapi", "jwt", "python_multipart", "uvicorn"), "[gateway]"),
     "archiver": (("alembic", "psycopg", "sqlalchemy"), "[archive]"),
+    "support for Parquet, Excel and data frames": (
+        ("openpyxl", "pyarrow", "xlsxwriter"),
+        "[tables]",
+    ),
 }
 
 

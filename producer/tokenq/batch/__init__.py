@@ -2,8 +2,18 @@
 
 from tokenq.batch.control import Batch
 from tokenq.batch.errors import BadFile, BatchConflict, Problem
+from tokenq.batch.frames import run_table
 from tokenq.batch.options import Options
 from tokenq.batch.staging import check_file
 from tokenq.batch.status import BatchStatus
 
-__all__ = ["BadFile", "Batch", "BatchConflict", "BatchStatus", "Options", "Problem", "check_file"]
+__all__ = [
+    "BadFile",
+    "Batch",
+    "BatchConflict",
+    "BatchStatus",
+    "Options",
+    "Problem",
+    "check_file",
+    "run_table",
+]

@@ -7,19 +7,23 @@ from tokenq_schemas.errors import InvalidRequest
 from tokenq_schemas.events import Failure
 from tokenq_schemas.openai import shapes
 from tokenq_schemas.openai.requests import ChatBody, CompletionBody, EmbeddingBody, Fields
+from tokenq_schemas.openai.responses import ResponsesBody, ResponseShape
 from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, Kind, Request
 from tokenq_schemas.results import Result
 
-ROUTES: dict[str, type[CompletionBody | ChatBody | EmbeddingBody]] = {
+ROUTES: dict[str, type[CompletionBody | ChatBody | EmbeddingBody | ResponsesBody]] = {
     "/v1/completions": CompletionBody,
     "/v1/chat/completions": ChatBody,
     "/v1/embeddings": EmbeddingBody,
+    "/v1/responses": ResponsesBody,
 }
 
 
 def request_of(row: Row, defaults: dict[Kind, Fields]) -> Request:
     """Also leaves in the row what its answer will need."""
     url, body = row.fields.get("url"), row.fields.get("body")
+    if f"/v1{url}" in ROUTES:  # as Azure has it
+        url = f"/v1{url}"
     if not isinstance(url, str) or url not in ROUTES:
         raise InvalidRequest(f"url: must be one of {', '.join(ROUTES)}")
     if row.custom_id is None:
@@ -56,6 +60,8 @@ def _body(row: Row, result: Result) -> dict[str, Any]:
     options = ROUTES[url].model_validate(given)
     if isinstance(options, EmbeddingBody):
         return shapes.embeddings(result, result.job_id, options.encoding_format == "base64")
-    shape = shapes.ChatShape if isinstance(options, ChatBody) else shapes.CompletionShape
     request = GenerationRequest.model_validate_json(row.request)
+    if isinstance(options, ResponsesBody):
+        return ResponseShape(options, request).whole(result, result.job_id)
+    shape = shapes.ChatShape if isinstance(options, ChatBody) else shapes.CompletionShape
     return shape(options, request).whole(result, result.job_id)

@@ -2,9 +2,11 @@
 
 import hashlib
 import os
+import shutil
 from pathlib import Path
 
 from tokenq.batch.errors import BatchConflict
+from tokenq.batch.folder import Folder
 from tokenq.batch.ledger import Ledger, Outcome
 
 
@@ -16,6 +18,8 @@ class Output:
 
     def extend(self) -> None:
         """Add the rows whose turn has come."""
+        if self._ledger.manifest.layout.packing:
+            return
         with self._path.open("ab") as file:
             if file.tell() == self._size:
                 for text in self._ledger.texts(self._next_row):
@@ -27,6 +31,9 @@ class Output:
 
     def mend(self) -> None:
         """Compare the file with the ledger, and add what it lacks, such as the rest of a line."""
+        if self._ledger.manifest.layout.packing:
+            self._pack()
+            return
         self._next_row, self._size = 0, None
         with self._path.open("a+b") as file:
             left = file.tell()
@@ -53,6 +60,26 @@ class Output:
         os.truncate(self._path, min(self._size or 0, self._ledger.bytes_before(first)))
         self._ledger.forget(outcome)
         self._size = None
+
+    def _pack(self) -> None:
+        """Such a file is empty until each row has a result, and is then written whole."""
+        folder, manifest = Folder(self._path).path, self._ledger.manifest
+        draft, digest = folder / "draft", folder / "digest"
+        if self._path.exists() and self._path.stat().st_size:
+            if not (digest.exists() and digest.read_text() == digest_of(self._path)):
+                raise self._changed()
+        elif sum(1 for _ in self._ledger.texts(1)) == manifest.status.total:
+            self._path.touch()
+            try:
+                manifest.layout.pack(self._ledger.texts(0), draft)
+                digest.write_text(digest_of(draft))
+                for path in (draft, digest):
+                    with path.open("rb") as file:
+                        os.fsync(file.fileno())
+                shutil.copymode(self._path, draft)
+                draft.replace(self._path.resolve())
+            finally:
+                draft.unlink(missing_ok=True)
 
     def _changed(self) -> BatchConflict:
         return BatchConflict(

@@ -1,64 +1,65 @@
-"""Reads JSONL and plain text, and picks the reader for a file."""
+"""Picks the reader for a file, and reads plain text."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from itertools import chain
+from contextlib import ExitStack, closing, contextmanager
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
-from pydantic_core import from_json
-
+from tokenq.batch import formats
 from tokenq.batch.errors import BadFile
-from tokenq.batch.formats.delimited import read_table
-from tokenq.batch.options import CONTENT, Options
-from tokenq.batch.rows import Contents, Row, read_lines
+from tokenq.batch.formats import delimited, objects
+from tokenq.batch.formats.tables import Template
+from tokenq.batch.formats.text import lines_of, read_pieces
+from tokenq.batch.formats.unpacking import Budget
+from tokenq.batch.options import GZIP, Options
+from tokenq.batch.rows import Contents, Row
 
-_MOST_LINES_BEFORE_AN_OBJECT = 1000
+_LINES_TO_TELL_A_TABLE = 20
 
 
 @contextmanager
 def read(source: Path, options: Options) -> Iterator[Contents]:
     format = options.format_of(source)
-    with closing(read_lines(source, options.encoding)) as lines:
-        if format == "csv":
-            yield read_table(source, lines, options)
+    with ExitStack() as stack:
+        if format in ("parquet", "excel"):
+            try:
+                file = stack.enter_context(source.open("rb"))
+            except OSError as error:
+                raise BadFile(f"cannot read {source}: {error.strerror}") from None
+            if not file.seekable():
+                raise BadFile(f"cannot read {format} from a pipe: save it as a file")
+            yield stack.enter_context(formats.load(f"{format}_reader").read(source, file, options))
             return
-        filled = ((number, line) for number, line in enumerate(map(str.rstrip, lines), 1) if line)
+        pieces = stack.enter_context(closing(read_pieces(source, options.encoding)))
         if format == "jsonl":
-            yield _read_jsonl(source, filled)
+            contents = objects.read(source, pieces, options)
         else:
-            rows = (Row(number, options.fields_for(line), kept=[line]) for number, line in filled)
-            yield Contents("text", rows, ["prompt"])
+            reader = delimited.read if format == "csv" else _read_text
+            contents = reader(source, lines_of(pieces, source), options)
+        if source.suffix.lower() in GZIP:
+            contents.rows = _counted(contents.rows, Budget(source))
+        yield contents
 
 
-def _read_jsonl(source: Path, lines: Iterator[tuple[int, str]]) -> Contents:
-    """The first object says whether the file is OpenAI's."""
-    rows = (_object_on(number, line) for number, line in lines)
-    start: list[Row] = []
-    for row in rows:
-        start.append(row)
-        if row.fields or len(start) == _MOST_LINES_BEFORE_AN_OBJECT:
-            break
-    if start and all(row.problem and not row.fields for row in start):
+def _read_text(source: Path, lines: Iterator[str], options: Options) -> Contents:
+    """Excel also calls a table with tabs .txt."""
+    start = [] if options.format else list(islice(lines, _LINES_TO_TELL_A_TABLE))
+    lines, filled = chain(start, lines), [line for line in start if line.strip()]
+    if filled and delimited.is_header(filled[0], Template(options), None):
+        return delimited.read(source, lines, options)
+    tabs = {line.count("\t") for line in filled}
+    if len(filled) > 1 and len(tabs) == 1 and "\t" in filled[0].strip():
         raise BadFile(
-            f"{source} is not JSONL (line {start[0].line}: {start[0].problem}): write each request"
-            " as one JSON object on one line, with no list around them"
+            f"{source} has tabs in each line, as a table does, and no column called 'prompt': name"
+            " the prompt's column with --column or --template, or give --format text to send each"
+            " line as it is"
         )
-    names = start[-1].fields.keys() if start else set()
-    is_openai = names & {"url", "body"} and names.isdisjoint(CONTENT)
-    return Contents("openai" if is_openai else "requests", chain(start, rows))
+    prompts = enumerate(map(str.rstrip, lines), 1)
+    rows = (Row(number, options.fields_for(line), kept=[line]) for number, line in prompts if line)
+    return Contents("text", rows, ["prompt"])
 
 
-def _object_on(number: int, line: str) -> Row:
-    try:
-        value: Any = from_json(line, allow_inf_nan=False, cache_strings="keys")
-    except ValueError as error:
-        if line.strip() in ("[", "]"):
-            return Row(number, problem="the bracket of a JSON list")
-        return Row(number, problem=f"broken JSON: {str(error).replace('line 1 ', '')}")
-    if not isinstance(value, dict):
-        return Row(number, problem="not a JSON object")
-    custom_id = value.pop("custom_id", None)
-    if custom_id is not None and type(custom_id) not in (str, int):
-        return Row(number, value, problem="custom_id: must be a string or a whole number")
-    return Row(number, value, custom_id)
+def _counted(rows: Iterator[Row], budget: Budget) -> Iterator[Row]:
+    for row in rows:
+        budget.spend(rows=1)
+        yield row

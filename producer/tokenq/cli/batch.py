@@ -29,11 +29,11 @@ def batch(
     context: typer.Context,
     source: Annotated[
         Path | None,
-        typer.Argument(metavar="IN", help="JSONL, CSV, or text with a prompt a line."),
+        typer.Argument(metavar="IN", help="JSON, CSV, Parquet, Excel, or a prompt a line."),
     ] = None,
     output: Annotated[
         Path | None,
-        Option("-o", "--output", metavar="OUT", help="CSV if named .csv or .tsv, otherwise JSONL."),
+        Option("-o", "--output", metavar="OUT", help=".csv, .tsv, .parquet, .xlsx, or else JSONL."),
     ] = None,
     model: Annotated[_Text, Option(metavar="NAME", help="For rows that name none.")] = None,
     max_tokens: Annotated[int | None, Option(metavar="N", help="Likewise.")] = None,
@@ -48,11 +48,22 @@ def batch(
         list[str] | None,
         Option("--set", metavar="FIELD=VALUE", help="Any other default: JSON, @FILE or text."),
     ] = None,
+    override_model: Annotated[
+        bool, Option("--override-model", help="Use --model even for rows that name their own.")
+    ] = False,
+    schema: Annotated[
+        _Text, Option(metavar="FILE", help="A JSON schema for answers. Each field gets a column.")
+    ] = None,
     format: Annotated[
-        Literal["jsonl", "csv", "text"] | None, Option(help="Default: by the extension of IN.")
+        Literal["jsonl", "csv", "text", "parquet", "excel"] | None,
+        Option(help="Default: by the extension of IN."),
     ] = None,
     encoding: Annotated[_Text, Option(metavar="NAME", help="Of IN. Default: utf-8.")] = None,
     delimiter: Annotated[_Text, Option(metavar="CHAR", help="Default: as in the header.")] = None,
+    quotes: Annotated[
+        Literal["csv", "literal"] | None, Option(help="Whether quotes enclose cells or are text.")
+    ] = None,
+    sheet: Annotated[_Text, Option(metavar="NAME", help="Default: the one with prompts.")] = None,
     column: Annotated[_Text, Option(metavar="NAME", help="Of the prompt. Default: prompt.")] = None,
     template: Annotated[_Text, Option(metavar="TEXT", help="A prompt with {column} in it.")] = None,
     chat: Annotated[bool, Option("--chat", help="Each prompt is a user's message.")] = False,
@@ -83,7 +94,7 @@ def batch(
     After Ctrl-C or a crash, the same command goes on with the rows that are left.
     """
     from tokenq.batch import Batch, Options, check_file
-    from tokenq.cli.inputs import assignment
+    from tokenq.cli.inputs import assignment, read_json
     from tokenq_schemas.errors import InvalidRequest
     from tokenq_schemas.requests import GenerationRequest
 
@@ -95,6 +106,8 @@ def batch(
         if name in Options.model_fields | GenerationRequest.model_fields
         if value not in (None, (), [])
     } | dict(map(assignment, assignments or ()))
+    if schema is not None:
+        options["schema"] = read_json(schema)
     Options(**options)
     if source and check:
         with _listing_problems(source):

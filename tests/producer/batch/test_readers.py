@@ -7,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from tests.support.batch_files import fields_in, problems_in
 from tokenq import InvalidRequest, UnknownModel
-from tokenq.batch import BadFile, Batch, Options, check_file, readers
+from tokenq.batch import BadFile, Batch, check_file
 from tokenq_worker.engines.fake import expected_text
 
 PROMPTS = ["first", "Grüße, 世界", "third"]
@@ -25,17 +26,6 @@ SAVED = {
     "blank lines": lambda text: "\n" + text.replace("\n", "\n\n  \n"),
     "no final newline": lambda text: text.rstrip("\n"),
 }
-
-
-def fields_in(path, **options):
-    with readers.read(path, Options(**options)) as contents:
-        return [row.problem or row.fields for row in contents.rows]
-
-
-def problems_in(path, **options):
-    with pytest.raises(BadFile) as refusal:
-        check_file(path, **options)
-    return dict(refusal.value.problems)
 
 
 @pytest.mark.parametrize("name", CLEAN)
@@ -85,7 +75,7 @@ def test_bad_rows_are_reported_by_line_and_nothing_is_submitted(idle):
         idle.batch.run(idle.write("in.jsonl", rows))
     problems = dict(refusal.value.problems)
     assert list(problems) == [2, 5, 7, 8, 9, 10]
-    assert problems[5] == "max_token: unknown field"
+    assert problems[5].startswith("max_token: unknown field, which looks like max_tokens")
     assert problems[7].startswith("broken JSON")
     assert "secret" not in str(problems)
     assert not idle.jobs_in_redis()
@@ -119,15 +109,19 @@ def test_csv_problems_name_the_line_on_which_the_row_starts(idle):
 @pytest.mark.parametrize(
     ("name", "content", "options", "message"),
     [
-        ("in.csv", "Report\nid,prompt\n1,a\n", {}, "no columns called 'prompt'.*line 1.*'Report'"),
+        ("in.csv", "id,text\n1,prompt\n", {}, "no columns called 'prompt'.*line 1.*'text'"),
         ("in.csv", "prompt,Prompt\na,b\n", {}, "2 columns called 'prompt'"),
         ("in.csv", "a\n1\n", {"template": '{"b": 1} {a}'}, "{{ and }}"),
         ("in.csv", "a\n1\n", {"template": "same for all"}, "names no column"),
         ("in.csv", "prompt\n", {}, "has no rows"),
         ("in.jsonl", "", {}, "has no rows"),
-        ("in.json", '[{"prompt": "a"}]', {}, "is not JSONL"),
-        ("in.jsonl", '{"prompt": "a"}', {"chat": True}, "--chat does not apply"),
-        ("in.xlsx", "PK", {}, "--format"),
+        ("in.json", '["a", "b"]', {}, "is not JSONL or an array of objects"),
+        ("in.jsonl", '{"prompt": "a"}', {"sheet": "a"}, "--sheet does not apply"),
+        ("in.dat", "a", {}, "--format"),
+        ("in.xls", "a", {}, r"save .* as \.xlsx"),
+        ("in.xlsx", "PK", {}, r"not an \.xlsx workbook"),
+        ("in.parquet", "PAR1", {}, "not a Parquet file"),
+        ("in.csv", "PK\3\4", {}, "is a workbook or a zip archive"),
         ("in.txt", "a", {"encoding": "latin-99"}, "no text encoding"),
         ("in.txt", "a", {"n": 2, "best_of": 1}, "line 1: best_of is below n"),
     ],
@@ -174,8 +168,8 @@ def test_models_are_checked_before_anything_is_submitted(desk):
         desk.batch.run(desk.write("in.txt", "a"), embed=True)
     with pytest.raises(BadFile, match="several choices"):
         Batch(desk.folder / "out.csv", desk.stack.client).run(desk.folder / "in.txt", n=2)
-    with pytest.raises(InvalidRequest, match=r"cannot write \.xlsx"):
-        Batch(desk.folder / "out.xlsx", desk.stack.client).run(desk.folder / "in.txt")
+    with pytest.raises(InvalidRequest, match=r"cannot write \.ods"):
+        Batch(desk.folder / "out.ods", desk.stack.client).run(desk.folder / "in.txt")
     assert desk.completed() == before
 
 
@@ -189,7 +183,7 @@ def test_any_table_reads_back_as_it_was_written(tmp_path_factory, rows, delimite
     csv.writer(text, delimiter=delimiter).writerows([("a note", "prompt"), *rows])
     source = tmp_path_factory.getbasetemp() / "any.csv"
     source.write_bytes(text.getvalue().encode())
-    assert fields_in(source) == [{"prompt": prompt} for _, prompt in rows]
+    assert fields_in(source, quotes="csv") == [{"prompt": prompt} for _, prompt in rows]
 
 
 def test_a_table_of_one_column_keeps_its_commas(tmp_path):

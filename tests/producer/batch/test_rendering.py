@@ -1,13 +1,16 @@
 import base64
 import csv
+import json
 import struct
 
 import pytest
 from openai.types import Completion, CreateEmbeddingResponse
 from openai.types.chat import ChatCompletion
+from openai.types.responses import Response
 
+from tokenq import UnknownModel
 from tokenq.batch import BadFile, Batch, check_file
-from tokenq.batch.rendering import as_text
+from tokenq.batch.formats.delimited import as_text
 from tokenq_worker.engines.fake import expected_text, expected_vector
 
 CHAT = [{"role": "user", "content": "hello"}]
@@ -79,6 +82,47 @@ def test_openai_rows_get_openai_answers(desk):
     [choice] = Completion.model_validate(b["response"]["body"]).choices
     assert (choice.text, len(choice.logprobs.tokens)) == (expected_text("p", 20), 20)
     assert (c["response"], c["error"]["code"]) == (None, "invalid_request")
+
+
+def test_rows_for_azure_and_another_model_run_once_the_model_is_overridden(desk):
+    row = openai_row("a", "", model="gpt-4o", messages=CHAT) | {"url": "/chat/completions"}
+    with pytest.raises(UnknownModel, match="--override-model"):
+        desk.batch.run(source := desk.write("in.jsonl", [row]), model="scripted")
+    desk.batch.run(source, model="scripted", override_model=True)
+    assert desk.lines()[0]["response"]["body"]["model"] == "scripted"
+
+
+def test_responses_rows_get_responses(desk):
+    row = openai_row("a", "responses", input="hello", metadata={"k": "v"}, top_logprobs=1)
+    desk.batch.run(desk.write("in.jsonl", [row]), max_tokens=3)
+    response = Response.model_validate(desk.lines()[0]["response"]["body"])
+    assert (response.output_text, response.metadata) == (expected_text("hello", 3), {"k": "v"})
+    assert len(response.output[0].content[0].logprobs) == 3
+
+
+def test_responses_rows_on_real_vllm(real_stack, desk_on):
+    city = {"type": "object", "properties": {"city": {"enum": ["Paris"]}}, "required": ["city"]}
+    city["additionalProperties"] = False
+    tools = [{"type": "function", "name": "weather", "parameters": city}]
+    ask, desk = {"role": "user", "content": "What is the capital of France?"}, desk_on(real_stack)
+    call = {"type": "function_call", "call_id": "c", "name": "weather", "arguments": "{}"}
+    output = {"type": "function_call_output", "call_id": "c", "output": "Rain"}
+    bodies = [
+        {"input": ask["content"], "instructions": "Answer briefly."},
+        {"input": [ask], "text": {"format": {"type": "json_schema", "name": "n", "schema": city}}},
+        {"input": [ask], "tools": tools, "tool_choice": {"type": "function", "name": "weather"}},
+        {"input": [ask, call, output], "tools": tools, "tool_choice": "none"},
+    ]
+    rows = [openai_row(str(at), "responses", **body) for at, body in enumerate(bodies)]
+    desk.batch.run(desk.write("in.jsonl", rows), temperature=0, max_tokens=40)
+    plain, shaped, calling, after = (
+        Response.model_validate(line["response"]["body"]) for line in desk.lines()
+    )
+    assert "Paris" in plain.output_text
+    assert json.loads(shaped.output_text) == {"city": "Paris"}
+    [item] = calling.output
+    assert (item.name, json.loads(item.arguments)) == ("weather", {"city": "Paris"})
+    assert after.usage.input_tokens > calling.usage.input_tokens
 
 
 def test_bad_openai_rows_are_reported_by_line(idle):

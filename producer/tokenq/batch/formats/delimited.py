@@ -1,46 +1,36 @@
-"""Reads CSV: a header, then a row for each request."""
+"""Reads and writes CSV."""
 
 import csv
+import io
 import re
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 from tokenq.batch.errors import BadFile
-from tokenq.batch.options import Options
-from tokenq.batch.rows import MAX_LINE_CHARS, Contents, Row
+from tokenq.batch.formats.cells import text_of
+from tokenq.batch.formats.tables import (
+    MOST_TITLE_ROWS,
+    Record,
+    Table,
+    Template,
+    below_titles,
+    name_of,
+)
+from tokenq.batch.formats.text import MAX_LINE_CHARS
+from tokenq.batch.options import Options, suffix_of
+from tokenq.batch.rows import Contents, Row
 
 _DELIMITERS = ",;\t|"
 _DELIMITER_LINE = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)  # Excel's
-_PLACE = re.compile(r"(\{\{|\}\}|\{[^{}]*\})")
+_FORMULA = re.compile(r"[\t\r]|[\s\0]*[-=+@\uff0d\uff1d\uff0b\uff20]")
+_NUMBER = re.compile(r"\s*[-+]?[0-9]+([.,][0-9]+)?\s*")
+_LITERAL = "give --quotes literal if quotes in this file are plain text"
 
 
-def _name(column: str) -> str:
-    return "_".join(column.replace("-", " ").split()).casefold()
-
-
-def _is_place(piece: str) -> bool:
-    return piece not in ("{{", "}}") and bool(_PLACE.fullmatch(piece))
-
-
-class _Template:
-    """Text with `{column}` in it. Not `str.format`, as a column can be called anything."""
-
-    def __init__(self, options: Options) -> None:
-        self.pieces: list[tuple[str, bool]] = [(options.column or "prompt", True)]
-        if options.template is not None:
-            self.pieces = [
-                (p[1:-1], True) if _is_place(p) else (p[0] if p in ("{{", "}}") else p, False)
-                for p in _PLACE.split(options.template)
-            ]
-        self.columns = [text for text, is_column in self.pieces if is_column]
-        if not self.columns:
-            raise BadFile("--template names no column: write {name} where a cell should go")
-
-
-def read_table(source: Path, lines: Iterator[str], options: Options) -> Contents:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
-    template, delimiter = _Template(options), options.delimiter
+def read(source: Path, lines: Iterator[str], options: Options) -> Contents:
+    template, delimiter = Template(options), options.delimiter
     for skipped, first in enumerate(lines):  # noqa: B007
         if declared := _DELIMITER_LINE.fullmatch(first):
             delimiter = delimiter or declared[1]
@@ -48,46 +38,66 @@ def read_table(source: Path, lines: Iterator[str], options: Options) -> Contents
             break
     else:
         return Contents("table", iter(()))
-    delimiter = delimiter or _delimiter_of(first, template.columns, source)
-    records = _records(chain([first], lines), delimiter, skipped)
+    start = [first, *islice(lines, MOST_TITLE_ROWS)]
+    likely = next((line for line in start if is_header(line, template, delimiter)), first)
+    delimiter = delimiter or _delimiter_of(likely, template, source)
+    padded = 0 < likely.count(delimiter) == likely.count(f"{delimiter} ")  # as typed by hand
+    records = _records(chain(start, lines), skipped, delimiter, padded, options)
+    records = below_titles(records, template)
     line, header = next(records, (skipped + 1, "it is blank"))
     if isinstance(header, str):
         raise BadFile(f"{source}: cannot read the header on line {line}: {header}")
-    names = [_name(column) for column in header]
-    for column in template.columns:
-        if (count := names.count(_name(column))) != 1:
-            found = ", ".join(f"{name!r:.40}" for name in header[:20])
-            fix = (
-                "put the header first, and name the prompt's column with --column or --template"
-                if options.template is None
-                else "put the header first, and write {{ and }} for braces in the template"
-            )
-            raise BadFile(
-                f"{source} has {count or 'no'} columns called {column!r}: its header, line {line},"
-                f" has {found}; {'rename one' if count else fix}"
-            )
-    return Contents("table", _rows(records, header, template, options), header, delimiter)
+    # Programs that write tabs or bars often quote nothing.
+    doubt = delimiter if delimiter in "\t|" and options.quotes is None else None
+    rows = _rows(records, Table(header, template, source, line), doubt)
+    return Contents("table", rows, header, delimiter)
 
 
-def _delimiter_of(header: str, needed: list[str], source: Path) -> str:
+def is_header(line: str, template: Template, delimiter: str | None) -> bool:
+    return any(template.fits(_split(line, each)) for each in delimiter or _DELIMITERS)
+
+
+def as_text(cell: str) -> str:
+    """With an apostrophe before anything that a spreadsheet would run."""
+    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+
+
+def inert(cells: Iterable[Any]) -> list[Any]:
+    return [
+        as_text(text_of(cell)) if type(cell) not in (int, float) else cell if cell == cell else ""
+        for cell in cells
+    ]
+
+
+def record(cells: Iterable[Any], delimiter: str) -> bytes:
+    # All text is quoted, as a spreadsheet may split on other delimiters too.
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC).writerow(cells)
+    return text.getvalue().encode()
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
+    return next(csv.reader([line], delimiter=delimiter), [])
+
+
+def _delimiter_of(header: str, template: Template, source: Path) -> str:
     """The one that shows most of the needed columns, and then the most columns."""
 
     def merit(delimiter: str) -> tuple[int, int]:
-        names = [_name(column) for column in next(csv.reader([header], delimiter=delimiter))]
-        return sum(_name(column) in names for column in needed), len(names)
+        names = [name_of(column) for column in _split(header, delimiter)]
+        return sum(name in names for name in template.names), len(names)
 
-    usual = "\t" if source.suffix.lower() == ".tsv" else ","  # for a table of one column
+    usual = "\t" if suffix_of(source) in (".tsv", ".txt") else ","  # for a table of one column
     return max(usual + _DELIMITERS, key=merit)
 
 
 def _records(
-    lines: Iterator[str], delimiter: str, skipped: int
-) -> Iterator[tuple[int, list[str] | str]]:
-    """The line on which each record starts, with its cells or what is wrong with it."""
-    header = next(lines)
-    padded = 0 < header.count(delimiter) == header.count(f"{delimiter} ")  # as typed by hand
+    lines: Iterator[str], skipped: int, delimiter: str, padded: bool, options: Options
+) -> Iterator[Record]:
+    quoting: Any = csv.QUOTE_NONE if options.quotes == "literal" else csv.QUOTE_MINIMAL
     reader = csv.reader(
-        chain([header], lines), delimiter=delimiter, skipinitialspace=padded, strict=True
+        lines, delimiter=delimiter, skipinitialspace=padded, quoting=quoting, strict=True
     )
     while True:
         line = skipped + reader.line_num + 1
@@ -98,41 +108,38 @@ def _records(
         except csv.Error:
             end = skipped + reader.line_num
             reach = f" by line {end}" if end > line else ""
-            yield line, f'a quoted cell is not closed properly{reach}: write "" for a " inside it'
+            problem = f'a quoted cell is not closed properly{reach}: write "" for a " inside it'
+            yield line, f"{problem}, or {_LITERAL}" if delimiter in "\t|" else problem
         else:
-            if any(cell.strip() for cell in cells):
+            if any(map(str.strip, cells)):
                 yield line, cells
 
 
-def _rows(
-    records: Iterator[tuple[int, list[str] | str]],
-    header: list[str],
-    template: _Template,
-    options: Options,
-) -> Iterator[Row]:
-    names = [_name(column) for column in header]
-    pieces = [names.index(_name(text)) if is_col else text for text, is_col in template.pieces]
-    used = [piece for piece in pieces if isinstance(piece, int)]
-    id_at = names.index("custom_id") if "custom_id" in names else None
-    width = len(header)
+def _rows(records: Iterator[Record], table: Table, doubt: str | None) -> Iterator[Row]:
+    width = len(table.header)
     for line, cells in records:
         if isinstance(cells, str):
-            yield Row(line, kept=[""] * width, problem=cells)
+            yield table.row(line, [""] * width, cells)
             continue
-        row = Row(line, kept=(cells + [""] * width)[:width])
+        problem = None
         # In a table of one column, a delimiter at the end is more likely part of the prompt.
         if len(cells) < width or any(width == 1 or cell.strip() for cell in cells[width:]):
-            row.problem = (
+            problem = (
                 f"has {len(cells)} cells, and the header {width}: put quotes around a cell with a"
                 " delimiter or a line break in it, or set --delimiter"
             )
-        elif cells == header:
-            row.problem = "repeats the header: remove it"
-        elif not any(cells[at].strip() for at in used):
-            row.problem = f"nothing in column {', '.join(map(repr, template.columns))}"
-        else:
-            prompt = "".join(cells[p] if isinstance(p, int) else p for p in pieces)
-            row.fields = options.fields_for(prompt)
-        if id_at is not None:
-            row.custom_id = row.kept[id_at] or None
-        yield row
+        elif doubt and (joined := _rows_joined(doubt.join(cells[:width]), doubt, width)):
+            problem = (
+                f'a quote (") makes one row of lines {line} to {line + joined - 1}, which also'
+                f" read as a row each: {_LITERAL}, or --quotes csv if they enclose cells"
+            )
+        yield table.row(line, (cells + [""] * width)[:width], problem)
+
+
+def _rows_joined(text: str, delimiter: str, width: int) -> int:
+    """The number of lines, if there are several and each has the cells of a whole row."""
+    if "\n" not in text:
+        return 0
+    lines = text.split("\n")
+    counts = [line.count(delimiter) + 1 for line in lines if line.strip()]
+    return len(lines) if len(counts) > 1 and set(counts) == {width} else 0

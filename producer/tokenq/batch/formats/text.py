@@ -1,0 +1,93 @@
+"""Reads a text file, which may be gzipped or a pipe."""
+
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from tokenq.batch.errors import BadFile
+from tokenq.batch.formats.unpacking import Budget
+from tokenq_schemas.limits import MAX_REQUEST_BYTES
+
+MAX_LINE_CHARS = 6 * MAX_REQUEST_BYTES  # the largest request, with every byte escaped
+PIECE = 64 * 1024
+_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+_SIGNATURES = {
+    b"PAR1\x15": "Parquet: name it .parquet, or give --format parquet",
+    b"PK\3\4": "a workbook or a zip archive: name a workbook .xlsx, and unzip an archive",
+    b"\xd0\xcf\x11\xe0": "an old or encrypted workbook: save it as .xlsx, with no password",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd: unpack it, or use gzip",
+}
+
+
+def read_pieces(path: Path, encoding: str) -> Generator[str, None, None]:
+    """Each line, with its end as a line feed, and a long one in several pieces."""
+    number, at_start = 1, True
+    try:
+        with (
+            path.open("rb") as raw,
+            io.TextIOWrapper(_unpacked(raw, path), encoding, "surrogateescape") as file,
+        ):
+            while piece := file.readline(PIECE):
+                if ("\0" in piece or not piece.isascii()) and _NOT_TEXT.search(piece):
+                    raise UnicodeError
+                # Each of several joined files has a byte-order mark.
+                yield piece.removeprefix("\ufeff") if at_start else piece
+                number += (at_start := piece[-1] == "\n")
+    except UnicodeError:
+        raise BadFile(
+            f"{path}: line {number} is not {encoding.upper()} text: name the file's"
+            " encoding with --encoding, such as utf-16 for UTF-16 or cp1252 for Windows' Western"
+            " code page, or remove its NUL characters"
+        ) from None
+    except LookupError:
+        raise BadFile(f"--encoding: there is no text encoding called {encoding!r}") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise BadFile(f"{path} is a damaged or incomplete gzip file ({error})") from None
+    except OSError as error:
+        raise BadFile(f"cannot read {path}: {error.strerror}") from None
+
+
+def lines_of(pieces: Iterator[str], path: Path) -> Iterator[str]:
+    for number, piece in enumerate(pieces, 1):
+        if piece.endswith("\n"):
+            yield piece
+            continue
+        parts = [piece]
+        while not parts[-1].endswith("\n") and (piece := next(pieces, "")):
+            parts.append(piece)
+            if len(parts) * PIECE > MAX_LINE_CHARS:
+                raise BadFile(f"{path}: line {number} has over {MAX_LINE_CHARS} characters")
+        yield "".join(parts)
+
+
+def _unpacked(raw: io.BufferedReader, path: Path) -> IO[bytes]:
+    start = raw.peek()
+    for signature, what in _SIGNATURES.items():
+        if start.startswith(signature):
+            raise BadFile(f"{path} is {what}")
+    if not start.startswith(b"\x1f\x8b"):
+        return raw
+    if raw.seekable():  # to refuse it before its rows are checked, which takes far longer
+        with _Gunzip(raw, path) as trial:
+            while trial.read(2**20):
+                pass
+        raw.seek(0)
+    return io.BufferedReader(_Gunzip(raw, path), PIECE)
+
+
+class _Gunzip(io.RawIOBase):
+    def __init__(self, raw: IO[bytes], path: Path) -> None:
+        self._file, self._budget = gzip.GzipFile(fileobj=raw), Budget(path)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._file.read(len(buffer))
+        self._budget.spend(len(data), lines=data.count(b"\n"))
+        buffer[: len(data)] = data
+        return len(data)
