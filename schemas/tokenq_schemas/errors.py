@@ -79,6 +79,10 @@ class JobNotFound(TokenqError):
     """No job has this id: it never existed, or its result expired or was deleted."""
 
 
+class NotStored(TokenqError):
+    """The server has no file or batch with this id for this tenant."""
+
+
 class ArchiveUnavailable(TokenqError):
     """The answer is in the archive, if anywhere, and no archiver gave it."""
 

@@ -53,3 +53,6 @@ MAX_BATCH_BYTES = 4 * 1024 * 1024 * 1024
 
 MAX_BATCH_ROWS = 5_000_000
 """Rows of a batch."""
+
+MAX_ACTIVE_BATCHES = 10_000
+"""Batches of one tenant on the server that have not ended."""

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from pydantic_core import from_json
 
@@ -10,7 +10,7 @@ from tokenq.batch.jobs import PAGE, Jobs, pages
 from tokenq.batch.ledger import Ledger, Pending
 from tokenq.client import Client
 from tokenq.waiting import WaitLimit
-from tokenq_schemas.errors import QueueFull, RedisFull
+from tokenq_schemas.errors import BudgetSpent, InvalidRequest, LimitReached, NotAllowed, QueueFull, RedisFull, TokenqError, UnknownModel
 from tokenq_schemas.events import Failure, State
 
 WINDOW_ROWS = 20_000
@@ -22,13 +22,17 @@ _BYTES_PER_SUBMIT = 8 * 1024 * 1024
 _MOST_LOSSES = 3
 _LOST = Failure(code="lost", message="its result kept vanishing: raise TOKENQ_RESULT_TTL")
 _RATE_SECONDS = 60
+_LONGEST_WAIT = 5  # seconds before a refused submit is tried again, as a limit may be raised
+_NEEDS_SOMEONE = BudgetSpent, RedisFull, UnknownModel
 
 
 class Driver:
-    def __init__(self, client: Client, ledger: Ledger) -> None:
-        self._client, self._ledger = client, ledger
+    def __init__(self, client: Client, ledger: Ledger, share: Callable[[], float] = lambda: 1) -> None:
+        """`share` is how much of the window is this batch's, where a process runs several."""
+        self._client, self._ledger, self._share = client, ledger, share
+        self._is_tireless = client.settings.worker_patience == "forever"
         self._jobs = Jobs(client, ledger)
-        self._most_rows = max(min(WINDOW_ROWS, client.settings.max_queued // 2), 1)
+        self._at_once = _ROWS_PER_SUBMIT
         self._window: dict[int, tuple[int, int]] = {}
         """The turn and size of each row that is in Redis, oldest first."""
         self._bytes = self._turn = self._rover = 0
@@ -41,6 +45,7 @@ class Driver:
     def steps(self) -> Iterator[None]:
         """Runs until each row has a result, and yields whenever the status may have changed."""
         self._jobs.remove_recorded()
+        moved_at = time.monotonic()
         while (status := self._ledger.manifest.status).done < status.total:
             done = status.done
             while self._submit_some():
@@ -49,12 +54,17 @@ class Driver:
             self._limit.left_for_workers("{}, then run the batch again to go on")
             self._measure()
             yield
+            moved_at = time.monotonic() if status.done > done else moved_at
             if status.done < min(done + PAGE, status.total):
-                time.sleep(min(max(len(self._window) / 4000, 0.02), 0.25))
+                idle = time.monotonic() - moved_at
+                pause = max(len(self._window) / 4000, idle / 20, 0.02 / self._share())
+                time.sleep(min(pause, 0.25))
 
     def _submit_some(self) -> bool:
-        room = min(self._most_rows - len(self._window), _ROWS_PER_SUBMIT)
-        if room <= 0 or self._bytes >= WINDOW_BYTES or time.monotonic() < self._submit_at:
+        share = self._share()
+        most_rows = max(int(min(WINDOW_ROWS * share, self._client.settings.max_queued / 2)), 1)
+        room = min(most_rows - len(self._window), self._at_once)
+        if room <= 0 or self._bytes >= WINDOW_BYTES * share or time.monotonic() < self._submit_at:
             return False
         rows = self._ledger.pending(self._turn, room, _BYTES_PER_SUBMIT)
         if not rows:
@@ -74,22 +84,33 @@ class Driver:
 
     def _submit(self, rows: list[Pending]) -> int:
         """How many were accepted. A row that is in Redis from an earlier run stays as it is."""
-        ledger, self._no_room = self._ledger, None
+        self._no_room = None
         try:
-            self._client.submit_many(
-                from_json(row.request) | {"job_id": ledger.job_id(row.number)} for row in rows
-            )
-        except (QueueFull, RedisFull) as error:
+            self._jobs.submit(rows)
+        except (NotAllowed, InvalidRequest) as error:
+            self._fail_alike(rows[len(error.accepted) :], error)
+            return len(error.accepted)
+        except (QueueFull, LimitReached, RedisFull, UnknownModel) as error:
             if not (self._window or error.accepted):
-                if (
-                    isinstance(error, RedisFull)
-                    and self._client.settings.worker_patience != "forever"
-                ):
+                if isinstance(error, _NEEDS_SOMEONE) and not self._is_tireless:
                     raise
                 self._no_room = str(error)
-            self._submit_at = time.monotonic() + getattr(error, "retry_after", 1)
+            wait = min(getattr(error, "retry_after", 1), _LONGEST_WAIT)
+            self._submit_at = time.monotonic() + wait
+            self._at_once = min(2 * len(error.accepted) + 8, _ROWS_PER_SUBMIT)
             return len(error.accepted)
+        self._at_once = min(2 * self._at_once, _ROWS_PER_SUBMIT)
         return len(rows)
+
+    def _fail_alike(self, rows: list[Pending], error: TokenqError) -> None:
+        """The first of these was refused for good, and so would those be that ask for the same."""
+        asks = [
+            (fields.get("model"), fields.get("priority"), fields.get("tenant"), "input" in fields)
+            for fields in (from_json(row.request) for row in rows)
+        ]
+        code = "not_allowed" if isinstance(error, NotAllowed) else "invalid_request"
+        alike = (row.number for row, ask in zip(rows, asks, strict=True) if ask == asks[0])
+        self._jobs.record(dict.fromkeys(alike, Failure(code=code, message=str(error))))
 
     def _survey(self) -> Iterator[None]:
         """Rows start roughly in order, so look only as far as the workers have come.
@@ -116,7 +137,7 @@ class Driver:
         for number in (number for number, record in records.items() if record is None):
             # Its result expired, or it was deleted. Going back to its turn submits it again.
             self._losses[number] += 1
-            if self._losses[number] == _MOST_LOSSES:
+            if self._losses[number] == _MOST_LOSSES and not self._ledger.is_on_server:
                 outcomes[number] = _LOST
             else:
                 self._turn = min(self._turn, self._release(number) - 1)

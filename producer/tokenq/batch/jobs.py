@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Literal, TypeVar
 
+from pydantic_core import from_json
+
 from tokenq.batch import copies
-from tokenq.batch.ledger import Ended, Ledger
+from tokenq.batch.ledger import Ended, Ledger, Pending
 from tokenq.batch.rows import Row
 from tokenq.client import Client
 from tokenq_schemas.events import Failure, State
@@ -39,6 +41,14 @@ class Jobs:
         self._client, self._ledger = client, ledger
         self.tokens = 0
         """Generated (for embeddings, read) by the rows that were recorded here."""
+
+    def submit(self, rows: Sequence[Pending]) -> None:
+        """Raises as `submit_many` does."""
+        ledger = self._ledger
+        whose = {"tenant": ledger.manifest.tenant} if ledger.manifest.tenant else {}
+        self._client.submit_many(
+            from_json(row.request) | whose | {"job_id": ledger.job_id(row.number)} for row in rows
+        )
 
     def fetch(self, numbers: Sequence[int], *names: str) -> list[JobRecord | None]:
         return self._client.run(jobs.fetch_many(self._ids(numbers), names))
@@ -106,6 +116,11 @@ class Jobs:
                 self.record(outcomes)
         with self._ledger.changing() as manifest:
             manifest.reached = 0 if which == "all" else manifest.reached
+
+    def discard(self) -> None:
+        """Remove all its jobs, and record none."""
+        numbers = [*self._ledger.manifest.unremoved, *self._ledger.maybe_in_redis()]
+        self._client.run(jobs.delete(self._ids(numbers)))
 
     def give_up(self, why: Failure = CANCELLED) -> None:
         """Give each row that is left a line, so that the rows after it can be written."""

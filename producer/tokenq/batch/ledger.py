@@ -17,6 +17,7 @@ from tokenq.batch.errors import BatchConflict
 from tokenq.batch.rendering import Layout
 from tokenq.batch.rows import Row
 from tokenq.batch.status import BatchStatus
+from tokenq_schemas.ids import namespace_of
 from tokenq_schemas.output import Record
 
 FORMAT = 2
@@ -54,6 +55,8 @@ class Manifest(Record):
     """Rows up to this turn may be in Redis, unless they have a result."""
     unremoved: list[int] = []  # noqa: RUF012
     """Rows that have a result and may still be in Redis."""
+    tenant: str | None = None
+    """Of a batch on the server."""
     output_digest: str | None = None
     """Of the finished output, once the ledger has let go of the rows."""
 
@@ -66,6 +69,8 @@ class Pending(NamedTuple):
 
 
 class Ledger:
+    is_on_server = False
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self.db = db
         self.manifest = self._stored_manifest()
@@ -102,7 +107,7 @@ class Ledger:
             raise
 
     def job_id(self, number: int) -> str:
-        return f"batch-{self.manifest.token}-{number}"
+        return f"{namespace_of(self.manifest.tenant)}batch-{self.manifest.token}-{number}"
 
     def begin(self, redis: str) -> None:
         with self.changing() as manifest:

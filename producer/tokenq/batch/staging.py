@@ -21,12 +21,12 @@ from tokenq.batch.rows import Row
 from tokenq.batch.status import BatchStatus
 from tokenq.client import Client
 from tokenq_schemas.errors import InvalidRequest, UnknownModel
-from tokenq_schemas.requests import Kind, kind_of
+from tokenq_schemas.requests import Kind, Request, kind_of
 from tokenq_store.redis.submission import resolve_model
 
 MOST_PROBLEMS = 100
 _MOST_MODELS = 10_000
-_OVERRIDE = "; to run every row on one model, give --model NAME --override-model"
+OVERRIDE_HINT = "; to run every row on one model, give --model NAME --override-model"
 
 
 class Need(NamedTuple):
@@ -35,6 +35,10 @@ class Need(NamedTuple):
     model: str | None
     kind: Kind
     line: int
+
+
+Screen = Callable[[Layout, Row, Request], str | None]
+"""What else is wrong with a good row, if anything."""
 
 
 def check_file(
@@ -54,11 +58,11 @@ def stage(
     options: Options,
     path: Path,
     choose_model: Callable[[list[Need]], str | None],
-    endpoint: str | None = None,
+    screen: Screen | None = None,
 ) -> None:
-    """Write a ledger for the file at `path`, or raise. `endpoint` is each row's `url`."""
+    """Write a ledger for the file at `path`, or raise."""
     with closing(ledger.create(path)) as db:
-        found = _Pass(source, output, options, db, endpoint)
+        found = _Pass(source, output, options, db, screen)
         model = choose_model([Need(*need, line) for need, line in found.models.items()])
         found.digest.update(to_json([model, found.layout.model_dump(exclude_defaults=True)]))
         db.execute(
@@ -90,7 +94,7 @@ def default_model(client: Client, options: Options, name: object, needs: list[Ne
         try:
             model = client.run(resolve_model(named or default, kind))
         except (InvalidRequest, UnknownModel) as error:
-            raise type(error)(f"{name}: line {line}: {error}{_OVERRIDE if named else ''}") from None
+            raise type(error)(f"{name}: line {line}: {error}{OVERRIDE_HINT if named else ''}") from None
         resolved = resolved if named else model
     return resolved
 
@@ -104,13 +108,13 @@ class _Pass:
         output: Path,
         options: Options,
         db: sqlite3.Connection,
-        endpoint: str | None,
+        screen: Screen | None,
     ) -> None:
         self.total = 0
         self.digest = sha256()
         self.models: dict[tuple[str | None, Kind], int] = {}
         """The first line that needs each."""
-        self._db, self._options, self._endpoint = db, options, endpoint
+        self._db, self._options, self._screen = db, options, screen
         self._problems: list[Problem] = []
         self._bad = 0
         self._ranker = Ranker()
@@ -118,8 +122,6 @@ class _Pass:
             "CREATE TEMP TABLE keys (number INTEGER PRIMARY KEY, line, custom_id, rank, same)"
         )
         with readers.read(source, options) as contents:
-            if endpoint and contents.shape != "openai":
-                raise BadFile(f"{source} has no lines with custom_id, method, url and body")
             self.layout: Layout = layout_for(contents, output, options)
             self._checker = Checker(options, self.layout)
             for row in contents.rows:
@@ -135,8 +137,8 @@ class _Pass:
     def _add(self, row: Row) -> None:
         self.total += 1
         request = self._checker.request_of(row)
-        if request and self._endpoint and row.kept[0] != self._endpoint:
-            request, row.problem = None, f"url: must be the batch's endpoint, {self._endpoint}"
+        if request and self._screen and (problem := self._screen(self.layout, row, request)):
+            request, row.problem = None, problem
         if request and len(self.models) < _MOST_MODELS:
             self.models.setdefault((request.model, kind_of(request)), row.line)
         if row.problem and not self._options.allow_bad_rows:

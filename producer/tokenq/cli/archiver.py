@@ -30,7 +30,7 @@ def archiver(
     redis_url: RedisUrl = None,
     prefix: Prefix = None,
 ) -> None:
-    """Move ended jobs from Redis to a database, and answer for them, until Ctrl-C.
+    """Move ended jobs from Redis to a database, answer for them, and run batches, until Ctrl-C.
 
     The database is the one at TOKENQ_DATABASE_URL, or else SQLite in the data folder.
     """
@@ -42,9 +42,10 @@ def archiver(
             write(f"{_forget(client) if forget else _check(client)}\n")
         return
     require("archiver")
+    from tokenq.batch_server.service import BatchService
     from tokenq_store.database.archiver import serve
 
-    serve(settings, replace=replace)
+    serve(settings, BatchService, replace=replace)
 
 
 def _forget(client: Client) -> str:

@@ -35,6 +35,7 @@ def explain(error: Exception) -> tuple[Exit, str]:
         errors.UnknownModel: Exit.USAGE,
         errors.JobConflict: Exit.USAGE,
         errors.JobNotFound: Exit.NOT_FOUND,
+        errors.NotStored: Exit.NOT_FOUND,
         errors.WaitTimeout: Exit.STILL_GOING,
         errors.NoWorker: Exit.STILL_GOING,
         errors.RedisUnavailable: Exit.UNAVAILABLE,

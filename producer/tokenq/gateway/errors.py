@@ -26,6 +26,7 @@ _STATUSES: dict[type[Exception], tuple[int, str]] = {
     errors.InvalidRequest: (400, "invalid_request"),
     errors.UnknownModel: (404, "model_not_found"),
     errors.JobNotFound: (404, "job_not_found"),
+    errors.NotStored: (404, "not_found"),
     errors.JobConflict: (409, "job_conflict"),
     errors.JobCancelled: (409, "job_cancelled"),
     errors.EventsExpired: (410, "events_expired"),

@@ -1,4 +1,4 @@
-"""The archiver's process: one thread copies, one answers, and the main one says how they are."""
+"""The archiver's process: threads copy, answer and run batches; the main one says how they are."""
 
 import logging
 import os
@@ -9,6 +9,7 @@ import threading
 import traceback
 from collections.abc import Callable
 from contextlib import closing, suppress
+from typing import Protocol
 
 from tokenq_schemas.errors import ArchiveUnavailable, RedisFull, RedisUnavailable, TokenqError
 from tokenq_store.database.answering import answer_some
@@ -26,22 +27,41 @@ _IDLE, _AFTER_ERROR, _TO_STOP = 0.05, 0.25, 5.0
 _PASSING = ArchiveUnavailable, RedisUnavailable, RedisFull
 
 
-def serve(settings: ArchiverSettings, *, replace: bool = False) -> None:
+class Duty(Protocol):
+    """Further work for an archiver, which gets a thread."""
+
+    def step(self) -> float:
+        """Returns the seconds until the next."""
+
+    def close(self) -> None: ...
+
+
+MakeDuty = Callable[[ArchiverSettings, Database], Duty]
+
+
+def serve(settings: ArchiverSettings, batches: MakeDuty, *, replace: bool = False) -> None:
     """Runs until SIGTERM or SIGINT. `replace` makes its database the fleet's, whatever that was."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(logging.INFO)
     sys.setswitchinterval(0.0005)  # so that copying does not hold up an answer
-    archiver = Archiver(settings)
+    archiver = Archiver(settings, batches)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: archiver.stop())
     archiver.run(replace)
 
 
+def described(error: Exception) -> str:
+    """Without its message, which may quote a job."""
+    where = traceback.extract_tb(error.__traceback__)[-1]
+    return f"it met {type(error).__name__} at {where.filename}:{where.lineno}"
+
+
 class Archiver:
-    def __init__(self, settings: ArchiverSettings) -> None:
+    def __init__(self, settings: ArchiverSettings, batches: MakeDuty) -> None:
         self._settings = settings
         self._name = f"{socket.gethostname()}:{os.getpid()}"
         self._database = Database(settings)
+        self._batches = batches(settings, self._database)
         # Each loop tries again by itself, and notices in between that it is to stop.
         self._store = Store(settings.model_copy(update={"call_patience": 0}))
         self._archive_id: str | None = None
@@ -84,6 +104,9 @@ class Archiver:
             while answer_some(self._store, self._database, archive_id):
                 pass
 
+        def run_batches() -> None:
+            self._stopping.wait(self._batches.step())
+
         def report() -> None:
             problem = next(iter(self._problems.copy().values()), "")
             self._beat(archive_id, problem)
@@ -91,14 +114,15 @@ class Archiver:
 
         waker.wait(0)
         threads = [
-            threading.Thread(target=self._repeat, args=(step.__name__, step), daemon=True)
-            for step in (copy, answer)
+            threading.Thread(target=self._repeat, args=(step.__name__.replace("_", " "), step), daemon=True)
+            for step in (copy, answer, run_batches)
         ]
         for thread in threads:
             thread.start()
         self._repeat("report", report)
         for thread in threads:  # one that hangs on the database loses nothing by being left
             thread.join(_TO_STOP)
+        self._batches.close()
 
     def _beat(self, archive_id: str, problem: str, replace: bool = False) -> None:
         beat = archiving.beat(
@@ -125,9 +149,8 @@ class Archiver:
         except TokenqError as error:
             self._fatal = error
             self._stopping.set()
-        except Exception as error:  # its message may quote a job
-            where = traceback.extract_tb(error.__traceback__)[-1]
-            self._note(task, f"it met {type(error).__name__} at {where.filename}:{where.lineno}")
+        except Exception as error:
+            self._note(task, described(error))
         else:
             if self._problems.pop(task, None):
                 log.info("can %s again", task)

@@ -9,7 +9,7 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
 
 from tokenq_schemas.errors import TokenqError
-from tokenq_store.database.settings import ArchiverSettings
+from tokenq_store.database.settings import DatabaseSettings
 
 
 class Backend:
@@ -33,10 +33,6 @@ class Backend:
 
     def create(self) -> None:
         """Makes the place for the tables, where that is ours to do."""
-
-    def padding(self, connection: Connection) -> bytes:
-        """What a row needs before users' text, for a delete to leave none of it."""
-        return b""
 
     def scrub(self) -> bool:
         """Removes the traces of deleted rows. False if that has to be tried again."""
@@ -77,12 +73,6 @@ class Sqlite(Backend):
         with suppress(FileExistsError):  # closing a file that SQLite has open would drop its locks
             os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
 
-    def padding(self, connection: Connection) -> bytes:
-        """SQLite moves the start of a row from page to page, and may leave copies behind, which
-        `secure_delete` misses. What lies past a page's length is never moved.
-        """
-        return bytes(connection.exec_driver_sql("PRAGMA page_size").scalar_one())
-
     def scrub(self) -> bool:
         with self.engine.connect() as connection:
             # Behind a long read, such as a backup, waiting would only hold up the writers.
@@ -113,7 +103,18 @@ class Postgres(Backend):
         super().__init__(url.set(drivername="postgresql+psycopg", query={**defaults, **url.query}))
 
 
-def backend_of(settings: ArchiverSettings) -> Backend:
+def padding(connection: Connection) -> bytes:
+    """What a row needs before users' text, for a delete to leave none of it.
+
+    SQLite moves the start of a row from page to page, and may leave copies behind, which
+    `secure_delete` misses. What lies past a page's length is never moved.
+    """
+    if connection.dialect.name != "sqlite":
+        return b""
+    return bytes(connection.exec_driver_sql("PRAGMA page_size").scalar_one())
+
+
+def backend_of(settings: DatabaseSettings) -> Backend:
     """Connects to nothing and makes no file."""
     if settings.database_url is None:
         return Sqlite(settings.data_dir / "archive/archive.db")

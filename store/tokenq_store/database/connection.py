@@ -12,14 +12,14 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from tokenq_schemas.errors import ArchiveUnavailable, TokenqError, WrongDatabase
 from tokenq_store.database.backends import backend_of
-from tokenq_store.database.settings import ArchiverSettings
+from tokenq_store.database.settings import DatabaseSettings
 from tokenq_store.database.tables import fleet
 
 
 class Database:
     """Raises ArchiveUnavailable for whatever may pass, such as a full disk."""
 
-    def __init__(self, settings: ArchiverSettings) -> None:
+    def __init__(self, settings: DatabaseSettings) -> None:
         self.backend = backend_of(settings)
         self._prefix = settings.prefix
         self.archive_id: str | None = None
@@ -40,6 +40,14 @@ class Database:
                     connection.execute(fleet.insert().values(archive_id=found, prefix=self._prefix))
         self.archive_id = found
         return found
+
+    def join(self, archive_id: str) -> None:
+        """For others than an archiver: makes and changes nothing."""
+        self.archive_id = archive_id
+        with self._explained(), self._transaction() as connection:
+            if not inspect(connection).has_table(fleet.name):
+                raise self.wrong("holds no archive")
+            self._identify(connection)
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:

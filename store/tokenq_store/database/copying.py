@@ -4,6 +4,7 @@ import time
 from secrets import token_hex
 
 from tokenq_store.database import jobs
+from tokenq_store.database.backends import padding
 from tokenq_store.database.connection import Database
 from tokenq_store.redis import archive, archiving
 from tokenq_store.redis.archiving import AT_ONCE, Upkeep
@@ -52,7 +53,7 @@ class Copier:
             expired = jobs.expired(connection, turn.now, AT_ONCE) if prune else []
             # A job that is copied again replaces its row.
             removed = jobs.remove(connection, [*turn.deletes, *expired, *(j.id for j in turn.jobs)])
-            jobs.add(connection, turn.jobs, self._database.backend.padding(connection))
+            jobs.add(connection, turn.jobs, padding(connection))
         if removed or self._has_traces:
             self._has_traces = True  # also if scrubbing raises
             self._has_traces = not self._database.scrub()

@@ -38,3 +38,14 @@ def fetch_record(entry: str, job_id: str, names: tuple[str, ...]) -> Operation[J
         if record.lacks_output:
             record.fields["output"] = yield from outputs.read(holder, record.fields["ended"])
     return None if record.lacks_output else record
+
+
+def batch_queue(endpoint: str) -> str:
+    """Its entries are as a job's. A batch may span models, so any worker can take them."""
+    return webhook_queue(endpoint, "")
+
+
+def notify_of_batch(endpoint: str, batch_id: str, status: str, ended: int) -> Operation[bool]:
+    """Repeat it until it returns True, when a worker has delivered the webhook or given up."""
+    word = yield Call("notify", batch_queue(endpoint), f"{batch_id} {status} {ended}")
+    return bool(word == "settled")

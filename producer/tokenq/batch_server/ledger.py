@@ -1,0 +1,136 @@
+"""The ledger of a batch on the server.
+
+The database has the truth: the input file, and a journal of the results. The ledger's own file is
+only a working copy, which whoever takes over the batch makes again from those two.
+"""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from tokenq.batch.ledger import Ended, Ledger, Manifest, save_manifest
+from tokenq.batch_server.lease import Lease
+from tokenq_schemas.openai.batches import BatchObject, BatchUsage, Progress, RequestCounts, Status
+from tokenq_store.database import files
+from tokenq_store.database.batches import Batches, StoredBatch
+from tokenq_store.database.files import Chunk, Line
+
+
+class ServerLedger(Ledger):
+    is_on_server = True
+
+    def __init__(self, path: Path, lease: Lease, batch: StoredBatch, model: str | None) -> None:
+        """`path` has just been staged. `model` counts only if that was for the first time."""
+        db = sqlite3.connect(path)
+        db.executescript("PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF")
+        super().__init__(db)
+        self._lease, self._saved = lease, ""
+        self._unsaved: list[Line] = []
+        self._header = Line(0, True, next(self.texts(0)))
+        if batch.manifest:
+            self.manifest = Manifest.model_validate_json(batch.manifest)
+        else:
+            self.manifest.model, self.manifest.tenant = model, batch.tenant or None
+        self._replay(batch)
+
+    @contextmanager
+    def changing(self) -> Iterator[Manifest]:
+        with super().changing() as manifest:
+            try:
+                yield manifest
+                self._save()
+            finally:
+                self._unsaved = []
+
+    def add_results(self, results: Iterable[Ended]) -> None:
+        results = list(results)
+        super().add_results(results)
+        self._unsaved += (
+            Line(number, outcome == "succeeded", text)
+            for number, outcome, text in results
+            if outcome != "cancelled"  # the next runner would give up on them as well
+        )
+
+    def publish(self, status: Status) -> None:
+        """Write the output file and the error file, in the input's order, and end the batch."""
+        counts = self.manifest.status
+        output = self._write_file("output", succeeded=True) if counts.succeeded else None
+        errors = self._write_file("error", False) if counts.succeeded < counts.total else None
+
+        def end(batches: Batches, batch: StoredBatch) -> None:
+            shown = batch.shown
+            shown.output_file_id, shown.error_file_id = output, errors
+            shown.request_counts.failed = counts.total - counts.succeeded
+            shown.progress.not_run = counts.total - counts.done
+            batches.end(batch, "cancelled" if shown.status == "cancelling" else status)
+
+        self._lease.write(end)
+
+    def _replay(self, batch: StoredBatch) -> None:
+        journal = self._lease.write(lambda batches, _: batches.files.extent(batch.journal))
+        self._chunks, status = journal.chunks, self.manifest.status
+        status.succeeded = status.failed = 0
+        with self.db:
+            for chunk in files.read(self._lease.database, journal):
+                self._lease.pause()
+                lines = [line for line in chunk.lines() if line.number]
+                super().add_results((n, "succeeded" if ok else "failed", t) for n, ok, t in lines)
+                succeeded = sum(line.succeeded for line in lines)
+                status.succeeded += succeeded
+                status.failed += len(lines) - succeeded
+            save_manifest(self.db, self.manifest)
+
+    def _save(self) -> None:
+        manifest = self.manifest.model_dump_json()
+        if manifest == self._saved and not self._unsaved:
+            return
+        lines = self._unsaved if self._chunks else [self._header, *self._unsaved]
+        chunks = list(files.in_chunks(lines))
+
+        def save(batches: Batches, batch: StoredBatch) -> None:
+            batches.files.append(batch.journal, self._chunks, chunks)
+            batch.manifest = manifest
+            _show(self.manifest, batch.shown)
+            batches.save(batch)
+
+        self._lease.write(save)
+        self._saved, self._chunks = manifest, self._chunks + len(chunks)
+
+    def _write_file(self, kind: str, succeeded: bool) -> str:
+        def begin(batches: Batches, batch: StoredBatch) -> str:
+            ending = "jsonl" if self.manifest.layout.packing else batch.shown.output_format
+            name = f"{batch.shown.id}_{kind}.{ending}"
+            return batches.files.begin(batch.tenant, name, batch=batch.shown.id)
+
+        def append(seq: int, chunk: Chunk, batches: Batches, _: StoredBatch) -> None:
+            batches.files.append(file_id, seq, [chunk])
+
+        file_id = self._lease.write(begin)
+        rows = self.db.execute(
+            "SELECT number, text FROM results WHERE number = 0 OR (outcome = 'succeeded') = ?"
+            " ORDER BY number",
+            (succeeded,),
+        )
+        for seq, chunk in enumerate(files.in_chunks(Line(n, succeeded, t) for n, t in rows)):
+            self._lease.pause()
+            self._lease.write(partial(append, seq, chunk))
+        return file_id
+
+
+def _show(manifest: Manifest, shown: BatchObject) -> None:
+    status = manifest.status
+    if shown.status == "validating":
+        shown.enter("in_progress")
+    shown.model = manifest.model
+    shown.request_counts = RequestCounts(
+        total=status.total, completed=status.succeeded, failed=status.failed
+    )
+    shown.usage = BatchUsage(
+        input_tokens=status.prompt_tokens,
+        input_tokens_details={"cached_tokens": status.cached_tokens},
+        output_tokens=status.completion_tokens,
+        total_tokens=status.prompt_tokens + status.completion_tokens,
+    )
+    shown.progress = Progress.model_validate(status.model_dump())

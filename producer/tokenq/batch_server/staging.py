@@ -1,0 +1,107 @@
+"""Stages an upload in a process of its own, so that no file can harm or hold up the archiver."""
+
+import os
+import sqlite3
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from tokenq.batch import staging
+from tokenq.batch.errors import BadFile
+from tokenq.batch.options import Options
+from tokenq.batch.rendering import Layout
+from tokenq.batch.rows import Row
+from tokenq.batch.staging import Need
+from tokenq_schemas.errors import TokenqError
+from tokenq_schemas.openai.batches import ANY_ROWS, BatchError, NewBatch
+from tokenq_schemas.output import Record
+from tokenq_schemas.requests import Request
+
+_MOST_DEATHS = 3
+_UNREADABLE = "the file cannot be read: it is damaged, or needs more memory than the server has"
+
+
+class Task(Record):
+    request: NewBatch
+    tenant: str
+    source: Path
+    ledger: Path
+
+
+class Report(Record):
+    needs: list[Need] = []  # noqa: RUF012
+    errors: list[BatchError] = []  # noqa: RUF012
+    trouble: str | None = None
+    """With the server's disk, which is no fault of the file."""
+
+
+def stage_apart(task: Task, pause: Callable[[float], None]) -> Report:
+    """`pause` may raise, which ends the process."""
+    for _ in range(_MOST_DEATHS):
+        with subprocess.Popen(
+            [sys.executable, "-P", "-m", __spec__.name],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,  # a traceback may quote a row
+            start_new_session=True,
+        ) as child:
+            try:
+                printed = _converse(child, task, pause)
+            finally:
+                child.kill()
+        if not child.returncode:
+            return Report.model_validate_json(printed)
+    return Report(errors=[BatchError(code="invalid_file", message=_UNREADABLE)])
+
+
+def _converse(child: "subprocess.Popen[bytes]", task: Task, pause: Callable[[float], None]) -> bytes:
+    given: bytes | None = task.model_dump_json().encode()
+    while True:
+        try:
+            return child.communicate(given, timeout=0.2)[0]
+        except subprocess.TimeoutExpired:
+            given = None
+            pause(0)
+
+
+def _stage(task: Task) -> Report:
+    endpoint, report = task.request.endpoint, Report()
+
+    def screen(layout: Layout, row: Row, request: Request) -> str | None:
+        if endpoint != ANY_ROWS and (layout.shape != "openai" or row.kept[0] != endpoint):
+            return f"url: must be the batch's endpoint, {endpoint}, and the request go in body"
+        if request.tenant not in (None, task.tenant):
+            return "tenant: over HTTP the key decides it, so leave it out"
+        return None
+
+    def told(code: str, message: str, line: int | None = None) -> BatchError:
+        return BatchError(code=code, message=message.replace(f"{task.source.parent}/", ""), line=line)
+
+    output = Path(f"output.{task.request.output_format}")
+    try:
+        options = Options(**task.request.options or {})
+        staging.stage(task.source, output, options, task.ledger, report.needs.extend, screen)
+    except BadFile as error:
+        rows = [told("invalid_request", problem.message, problem.line) for problem in error.problems]
+        report.errors = rows or [told("invalid_file", str(error))]
+    except TokenqError as error:
+        report.errors = [told("invalid_file", str(error))]
+    except (OSError, sqlite3.OperationalError) as error:
+        report.trouble = str(error)
+    return report
+
+
+def _end_with_parent(parent: int) -> None:
+    while os.getppid() == parent:
+        threading.Event().wait(0.2)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_end_with_parent, args=[os.getppid()], daemon=True).start()
+    with suppress(OSError):  # if memory runs out, Linux ends this process first
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    sys.stdout.write(_stage(Task.model_validate_json(sys.stdin.read())).model_dump_json())
