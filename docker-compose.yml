@@ -5,6 +5,11 @@ name: tokenq
 x-redis-url: &redis-url
   TOKENQ_REDIS_URL: redis://:${REDIS_PASSWORD:?run make .env, or set it in .env}@redis:6379/0
 
+x-database: &database
+  <<: *redis-url
+  TOKENQ_DATA_DIR: /data
+  TOKENQ_DATABASE_URL: ${TOKENQ_DATABASE_URL:-}
+
 x-service: &service
   restart: unless-stopped
   init: true
@@ -90,9 +95,7 @@ services:
     <<: *light
     command: archiver
     environment:
-      <<: *redis-url
-      TOKENQ_DATA_DIR: /data
-      TOKENQ_DATABASE_URL: ${TOKENQ_DATABASE_URL:-}
+      <<: *database
       TOKENQ_KEEP_REQUESTS: ${TOKENQ_KEEP_REQUESTS:-}
     volumes: [archive:/data]
     stop_grace_period: 20s
@@ -116,10 +119,11 @@ services:
     <<: *light
     command: gateway --host 0.0.0.0 --port 8000
     environment:
-      <<: *redis-url
+      <<: *database
       TOKENQ_API_KEYS: ${TOKENQ_API_KEYS:?run make .env, or set it in .env}
       TOKENQ_RESULT_TTL: ${TOKENQ_RESULT_TTL:-}
     ports: ["127.0.0.1:${GATEWAY_PORT:-8000}:8000"]
+    volumes: [archive:/data] # for files and batches
     stop_grace_period: 45s
     healthcheck:
       test: [CMD, python3, /opt/tokenq/healthcheck.py, "8000", /health]

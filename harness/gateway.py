@@ -18,7 +18,8 @@ class Gateway(Process):
         self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         log = stack.folder / f"gateway-{self.port}.log"
-        super().__init__([*COMMAND, "--port", self.port], log, stack.env(**settings))
+        env = stack.env(**{"data_dir": stack.folder} | settings)
+        super().__init__([*COMMAND, "--port", self.port], log, env)
         stack.own(self)
         self._clients = []
         self.http = self.client()

@@ -52,7 +52,7 @@ MAX_BATCH_BYTES = 4 * 1024 * 1024 * 1024
 """A file that is uploaded for a batch, and what a compressed one unpacks to."""
 
 MAX_BATCH_ROWS = 5_000_000
-"""Rows of a batch."""
+"""Rows of a batch on the server, and of any compressed file."""
 
 MAX_ACTIVE_BATCHES = 10_000
 """Batches of one tenant on the server that have not ended."""

@@ -10,7 +10,16 @@ from tokenq.batch.jobs import PAGE, Jobs, pages
 from tokenq.batch.ledger import Ledger, Pending
 from tokenq.client import Client
 from tokenq.waiting import WaitLimit
-from tokenq_schemas.errors import BudgetSpent, InvalidRequest, LimitReached, NotAllowed, QueueFull, RedisFull, TokenqError, UnknownModel
+from tokenq_schemas.errors import (
+    BudgetSpent,
+    InvalidRequest,
+    LimitReached,
+    NotAllowed,
+    QueueFull,
+    RedisFull,
+    TokenqError,
+    UnknownModel,
+)
 from tokenq_schemas.events import Failure, State
 
 WINDOW_ROWS = 20_000
@@ -27,7 +36,9 @@ _NEEDS_SOMEONE = BudgetSpent, RedisFull, UnknownModel
 
 
 class Driver:
-    def __init__(self, client: Client, ledger: Ledger, share: Callable[[], float] = lambda: 1) -> None:
+    def __init__(
+        self, client: Client, ledger: Ledger, share: Callable[[], float] = lambda: 1
+    ) -> None:
         """`share` is how much of the window is this batch's, where a process runs several."""
         self._client, self._ledger, self._share = client, ledger, share
         self._is_tireless = client.settings.worker_patience == "forever"

@@ -37,8 +37,12 @@ class Need(NamedTuple):
     line: int
 
 
-Screen = Callable[[Layout, Row, Request], str | None]
-"""What else is wrong with a good row, if anything."""
+class Rules(NamedTuple):
+    """What a server asks of a file besides."""
+
+    most_rows: int
+    screen: Callable[[Layout, Row, Request], str | None]
+    """What else is wrong with a good row, if anything."""
 
 
 def check_file(
@@ -58,11 +62,11 @@ def stage(
     options: Options,
     path: Path,
     choose_model: Callable[[list[Need]], str | None],
-    screen: Screen | None = None,
+    rules: Rules | None = None,
 ) -> None:
     """Write a ledger for the file at `path`, or raise."""
     with closing(ledger.create(path)) as db:
-        found = _Pass(source, output, options, db, screen)
+        found = _Pass(source, output, options, db, rules)
         model = choose_model([Need(*need, line) for need, line in found.models.items()])
         found.digest.update(to_json([model, found.layout.model_dump(exclude_defaults=True)]))
         db.execute(
@@ -94,7 +98,9 @@ def default_model(client: Client, options: Options, name: object, needs: list[Ne
         try:
             model = client.run(resolve_model(named or default, kind))
         except (InvalidRequest, UnknownModel) as error:
-            raise type(error)(f"{name}: line {line}: {error}{OVERRIDE_HINT if named else ''}") from None
+            raise type(error)(
+                f"{name}: line {line}: {error}{OVERRIDE_HINT if named else ''}"
+            ) from None
         resolved = resolved if named else model
     return resolved
 
@@ -108,13 +114,13 @@ class _Pass:
         output: Path,
         options: Options,
         db: sqlite3.Connection,
-        screen: Screen | None,
+        rules: Rules | None,
     ) -> None:
         self.total = 0
         self.digest = sha256()
         self.models: dict[tuple[str | None, Kind], int] = {}
         """The first line that needs each."""
-        self._db, self._options, self._screen = db, options, screen
+        self._db, self._options, self._rules = db, options, rules
         self._problems: list[Problem] = []
         self._bad = 0
         self._ranker = Ranker()
@@ -125,6 +131,8 @@ class _Pass:
             self.layout: Layout = layout_for(contents, output, options)
             self._checker = Checker(options, self.layout)
             for row in contents.rows:
+                if rules and self.total == rules.most_rows:
+                    raise BadFile(f"{source} has over {rules.most_rows:,} rows: split it")
                 self._add(row)
         self._find_repeated_ids()
         if self._bad:
@@ -137,7 +145,7 @@ class _Pass:
     def _add(self, row: Row) -> None:
         self.total += 1
         request = self._checker.request_of(row)
-        if request and self._screen and (problem := self._screen(self.layout, row, request)):
+        if request and self._rules and (problem := self._rules.screen(self.layout, row, request)):
             request, row.problem = None, problem
         if request and len(self.models) < _MOST_MODELS:
             self.models.setdefault((request.model, kind_of(request)), row.line)

@@ -53,7 +53,9 @@ class Runner:
             with self._holding(gates):
                 report = self._stage(folder)
             model = None if self._batch.manifest else self._validate(report)
-            with closing(ServerLedger(folder / "ledger.db", self.lease, self._batch, model)) as ledger:
+            with closing(
+                ServerLedger(folder / "ledger.db", self.lease, self._batch, model)
+            ) as ledger:
                 self._run_rows(ledger)
 
     @property

@@ -5,9 +5,12 @@ import sqlite3
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+
+from pydantic_core import to_json
 
 from tokenq.batch import staging
 from tokenq.batch.errors import BadFile
@@ -16,6 +19,7 @@ from tokenq.batch.rendering import Layout
 from tokenq.batch.rows import Row
 from tokenq.batch.staging import Need
 from tokenq_schemas.errors import TokenqError
+from tokenq_schemas.limits import MAX_BATCH_ROWS
 from tokenq_schemas.openai.batches import ANY_ROWS, BatchError, NewBatch
 from tokenq_schemas.output import Record
 from tokenq_schemas.requests import Request
@@ -40,31 +44,20 @@ class Report(Record):
 
 def stage_apart(task: Task, pause: Callable[[float], None]) -> Report:
     """`pause` may raise, which ends the process."""
+    exchange = task.ledger.with_name("exchange.json")
+    argv = [sys.executable, "-P", "-m", __name__, str(exchange), str(os.getpid())]
     for _ in range(_MOST_DEATHS):
-        with subprocess.Popen(
-            [sys.executable, "-P", "-m", __spec__.name],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,  # a traceback may quote a row
-            start_new_session=True,
-        ) as child:
+        exchange.write_bytes(to_json(task))
+        # With no stderr, as a traceback may quote a row. Ctrl-C is for the archiver alone.
+        with subprocess.Popen(argv, stderr=subprocess.DEVNULL, start_new_session=True) as child:
             try:
-                printed = _converse(child, task, pause)
+                while child.poll() is None:
+                    pause(0.02)
             finally:
                 child.kill()
         if not child.returncode:
-            return Report.model_validate_json(printed)
+            return Report.model_validate_json(exchange.read_bytes())
     return Report(errors=[BatchError(code="invalid_file", message=_UNREADABLE)])
-
-
-def _converse(child: "subprocess.Popen[bytes]", task: Task, pause: Callable[[float], None]) -> bytes:
-    given: bytes | None = task.model_dump_json().encode()
-    while True:
-        try:
-            return child.communicate(given, timeout=0.2)[0]
-        except subprocess.TimeoutExpired:
-            given = None
-            pause(0)
 
 
 def _stage(task: Task) -> Report:
@@ -78,14 +71,19 @@ def _stage(task: Task) -> Report:
         return None
 
     def told(code: str, message: str, line: int | None = None) -> BatchError:
-        return BatchError(code=code, message=message.replace(f"{task.source.parent}/", ""), line=line)
+        return BatchError(
+            code=code, message=message.replace(f"{task.source.parent}/", ""), line=line
+        )
 
+    rules = staging.Rules(MAX_BATCH_ROWS, screen)
     output = Path(f"output.{task.request.output_format}")
     try:
         options = Options(**task.request.options or {})
-        staging.stage(task.source, output, options, task.ledger, report.needs.extend, screen)
+        staging.stage(task.source, output, options, task.ledger, report.needs.extend, rules)
     except BadFile as error:
-        rows = [told("invalid_request", problem.message, problem.line) for problem in error.problems]
+        rows = [
+            told("invalid_request", problem.message, problem.line) for problem in error.problems
+        ]
         report.errors = rows or [told("invalid_file", str(error))]
     except TokenqError as error:
         report.errors = [told("invalid_file", str(error))]
@@ -96,12 +94,16 @@ def _stage(task: Task) -> Report:
 
 def _end_with_parent(parent: int) -> None:
     while os.getppid() == parent:
-        threading.Event().wait(0.2)
+        time.sleep(0.2)
     os._exit(1)
 
 
-if __name__ == "__main__":
-    threading.Thread(target=_end_with_parent, args=[os.getppid()], daemon=True).start()
+def _main(exchange: Path, parent: int) -> None:
+    threading.Thread(target=_end_with_parent, args=[parent], daemon=True).start()
     with suppress(OSError):  # if memory runs out, Linux ends this process first
         Path("/proc/self/oom_score_adj").write_text("1000")
-    sys.stdout.write(_stage(Task.model_validate_json(sys.stdin.read())).model_dump_json())
+    exchange.write_bytes(to_json(_stage(Task.model_validate_json(exchange.read_bytes()))))
+
+
+if __name__ == "__main__":
+    _main(Path(sys.argv[1]), int(sys.argv[2]))

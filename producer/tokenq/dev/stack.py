@@ -181,8 +181,7 @@ class DevStack:
             return None
         if not self._owns_redis and self.client.archive() is None:
             self._cleanup.callback(self._forget_unused_archive)
-        flags = ["--data-dir", str(self._data_dir)]
-        return self._run("archiver", flags, {}, when_orphaned=signal.SIGTERM)
+        return self._run("archiver", [], {}, when_orphaned=signal.SIGTERM)
 
     def _forget_unused_archive(self) -> None:
         """So that a start that came to nothing does not tie the user's Redis to this folder."""
@@ -218,6 +217,7 @@ class DevStack:
         env = os.environ | {name: os.environ.get(name) or value for name, value in defaults.items()}
         env |= {"TOKENQ_REDIS_URL": self.redis_url, "TOKENQ_PREFIX": self._prefix}
         env |= {"TOKENQ_MODEL": self.model, "TOKENQ_DATABASE_URL": self._database_url or ""}
+        env |= {"TOKENQ_DATA_DIR": str(self._data_dir)}
         argv = [sys.executable, "-P", "-m", "tokenq", command, *flags]
         return self._adopt(Child(command.title(), argv, self.folder, env, when_orphaned))
 

@@ -9,6 +9,9 @@ from starlette.middleware.cors import CORSMiddleware
 
 from tokenq.async_client import AsyncClient
 from tokenq.gateway import jobs
+from tokenq.gateway.batches import files
+from tokenq.gateway.batches import routes as batch_routes
+from tokenq.gateway.batches.storage import Storage
 from tokenq.gateway.caller import JOB_HEADER, Gateway
 from tokenq.gateway.document import complete_document
 from tokenq.gateway.errors import ErrorBody, handle_errors
@@ -41,6 +44,9 @@ def create_app(settings: GatewaySettings) -> FastAPI:
     app.state.gateway = Gateway(settings, client, Keyring(settings.api_keys))
     app.include_router(routes.router)
     app.include_router(jobs.router)
+    app.state.storage = Storage(settings, client)
+    app.include_router(files.router)
+    app.include_router(batch_routes.router)
 
     @app.get("/health", responses={503: {"model": ErrorBody}})
     async def health() -> dict[str, str]:

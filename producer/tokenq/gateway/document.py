@@ -5,6 +5,7 @@ from typing import Any
 from fastapi import FastAPI
 from pydantic.json_schema import models_json_schema
 
+from tokenq_schemas.openai.batches import NewBatch
 from tokenq_schemas.openai.requests import DIALECTS
 from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest
 
@@ -32,7 +33,7 @@ def complete_document(app: FastAPI) -> None:
 
 
 def _complete(document: dict[str, Any]) -> None:
-    models = (GenerationRequest, EmbeddingRequest, *DIALECTS)
+    models = (GenerationRequest, EmbeddingRequest, NewBatch, *DIALECTS)
     _, found = models_json_schema([(m, "validation") for m in models], ref_template=_REFERENCE)
     bodies = found["$defs"]
     for dialect in DIALECTS:

@@ -7,7 +7,7 @@ from pydantic_core import from_json
 from pydantic_settings import NoDecode
 
 from tokenq_schemas import limits
-from tokenq_schemas.settings import Settings
+from tokenq_store.database.settings import DatabaseSettings
 
 
 def _split(value: object) -> object:
@@ -21,7 +21,7 @@ _Key = Annotated[str, Field(pattern=r"^[!-~]+$")]
 _Origin = Annotated[str, Field(pattern=r"^[a-z][a-z0-9+.-]*://[^/*A-Z]+$")]
 
 
-class GatewaySettings(Settings):
+class GatewaySettings(DatabaseSettings):
     api_keys: Annotated[list[_Key], NoDecode, _Split] = Field(default=[], repr=False)
     """Separated by commas. Each key sees only its own jobs. Required beyond loopback."""
     cors_origins: Annotated[list[_Origin], NoDecode, _Split] = Field(default=[])
@@ -30,5 +30,9 @@ class GatewaySettings(Settings):
     """The longest silence on a stream, in seconds. Keep it below your proxy's read timeout."""
     max_body_bytes: int = Field(default=limits.MAX_REQUEST_BYTES, ge=1)
     """A larger body is refused before it is parsed."""
+    max_file_bytes: int = Field(default=limits.MAX_BATCH_BYTES, ge=1, le=limits.MAX_BATCH_BYTES)
+    """The largest upload to `/v1/files`."""
+    max_stored_bytes: int = Field(default=100 * 1024**3, ge=1)
+    """A tenant whose files, results included, take this much can upload and start no more."""
     gateway_grace: int = Field(default=20, ge=0)
     """Seconds that OpenAI requests get to finish after SIGTERM, before their jobs are cancelled."""

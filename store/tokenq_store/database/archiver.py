@@ -114,7 +114,9 @@ class Archiver:
 
         waker.wait(0)
         threads = [
-            threading.Thread(target=self._repeat, args=(step.__name__.replace("_", " "), step), daemon=True)
+            threading.Thread(
+                target=self._repeat, args=(step.__name__.replace("_", " "), step), daemon=True
+            )
             for step in (copy, answer, run_batches)
         ]
         for thread in threads:

@@ -81,13 +81,13 @@ class Batches:
         which = _visible(tenant) & (batches.c.id < after) if after else _visible(tenant)
         return [batch.shown for batch in self._load(which, most)]
 
-    def results(self, batch: StoredBatch) -> list[Extent]:
+    def results(self, tenant: str, batch_id: str) -> list[Extent]:
         """The files that hold its lines now."""
-        shown = batch.shown
-        if shown.is_active:
+        batch = self.get(tenant, batch_id)
+        if (shown := batch.shown).is_active:
             return [self.files.extent(batch.journal)]
         names = filter(None, (shown.output_file_id, shown.error_file_id))
-        return [self.files.extent(self.files.get(batch.tenant, name).id) for name in names]
+        return [self.files.open(tenant, name) for name in names]
 
     def cancel(self, tenant: str, batch_id: str) -> BatchObject:
         batch = self.get(tenant, batch_id)

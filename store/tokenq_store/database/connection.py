@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from secrets import token_hex
+from typing import Self
 
 from alembic import command
 from alembic.config import Config
@@ -41,13 +42,20 @@ class Database:
         self.archive_id = found
         return found
 
-    def join(self, archive_id: str) -> None:
-        """For others than an archiver: makes and changes nothing."""
-        self.archive_id = archive_id
-        with self._explained(), self._transaction() as connection:
-            if not inspect(connection).has_table(fleet.name):
-                raise self.wrong("holds no archive")
-            self._identify(connection)
+    @classmethod
+    def of_fleet(cls, settings: DatabaseSettings, archive_id: str) -> Self:
+        """For others than an archiver: it makes and changes nothing."""
+        database = cls(settings)
+        database.archive_id = archive_id
+        try:
+            with database._explained(), database._transaction() as connection:
+                if not inspect(connection).has_table(fleet.name):
+                    raise database.wrong("holds no archive")
+                database._identify(connection)
+        except TokenqError:
+            database.close()
+            raise
+        return database
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:

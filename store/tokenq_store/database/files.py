@@ -75,7 +75,9 @@ class Files:
         values = {"bytes": 0, "chunks": 0, "created": int(time.time()), "expires": int(expires)}
         values_of_user = {"padding": padding(self._connection), "name": name.encode()}
         self._run(
-            files.insert().values(id=file_id, tenant=tenant, batch=batch, **values, **values_of_user)
+            files.insert().values(
+                id=file_id, tenant=tenant, batch=batch, **values, **values_of_user
+            )
         )
         return file_id
 
@@ -99,13 +101,21 @@ class Files:
     def hide_all_of(self, batch: str, *, published: bool = True) -> None:
         """With `published=False`, only hastens the end of those that nobody sees."""
         which = files.c.batch == batch
-        self._set(which if published else which & files.c.purpose.is_(None), purpose=None, expires=0)
+        self._set(
+            which if published else which & files.c.purpose.is_(None), purpose=None, expires=0
+        )
 
     def get(self, tenant: str, file_id: str) -> FileObject:
-        found = self._run(select(*_SHOWN).where(_visible(tenant), files.c.id == file_id)).first()
+        return self.shown(file_id, _visible(tenant))
+
+    def shown(self, file_id: str, *only: ColumnElement[bool]) -> FileObject:
+        found = self._run(select(*_SHOWN).where(files.c.id == file_id, *only)).first()
         if found is None:
             raise not_found(file_id)
         return _shown(found)
+
+    def open(self, tenant: str, file_id: str) -> Extent:
+        return self.extent(self.get(tenant, file_id).id)
 
     def page(
         self, tenant: str, purpose: str | None, after: str | None, newest: bool, most: int
@@ -163,7 +173,9 @@ class Files:
         if not self._first_chunks(file_id, 0, 2**31 - 1, 0, 1):
             self._run(files.delete().where(files.c.id == file_id))
 
-    def _first_chunks(self, file_id: str, seq: int, end: int, most_bytes: int, most: int) -> list[int]:
+    def _first_chunks(
+        self, file_id: str, seq: int, end: int, most_bytes: int, most: int
+    ) -> list[int]:
         """The numbers of the first chunks in this range, until they make up `most_bytes`."""
         query = select(chunks.c.seq, func.length(chunks.c.data)).order_by(chunks.c.seq)
         which = chunks.c.file == file_id, chunks.c.seq >= seq, chunks.c.seq < end
@@ -186,10 +198,6 @@ def read(database: Database, extent: Extent) -> Iterator[Chunk]:
             some = Files(connection).chunks_from(extent.id, seq, extent.chunks)
         yield from some
         seq += len(some)
-
-
-def read_lines(database: Database, extent: Extent) -> Iterator[Line]:
-    return (line for chunk in read(database, extent) for line in chunk.lines())
 
 
 def _visible(tenant: str) -> ColumnElement[bool]:

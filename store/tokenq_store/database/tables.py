@@ -42,7 +42,9 @@ jobs = Table(
     Column("named", Boolean, nullable=False),  # it has a key, or an id of the caller's own
     Column("to_retry", Boolean, nullable=False),  # it failed, and has not been retried
     Column("size", Integer, nullable=False),  # of the last three columns
-    Column("padding", LargeBinary, nullable=False),  # see `backends.padding`; users' text follows it
+    Column(
+        "padding", LargeBinary, nullable=False
+    ),  # see `backends.padding`; users' text follows it
     Column("record", LargeBinary, nullable=False),  # the fields of its record but these two
     Column("request", LargeBinary),
     Column("output", LargeBinary, nullable=False),

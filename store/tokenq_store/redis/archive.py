@@ -110,6 +110,11 @@ def until_deleted(job_id: str) -> Operation[None]:
                 return
 
 
+def identity() -> Operation[str]:
+    """The id that the fleet's database has, or ''."""
+    return str((yield Call("archive_id")))
+
+
 def remind(known_id: str) -> Operation[str]:
     """For a worker to repeat with what it returned before, at first ''. See archive_remind.lua."""
     return str((yield Call("archive_remind", known_id)))
