@@ -23,11 +23,15 @@ class Receiver(ThreadingHTTPServer):
         self.requests, self.statuses, self.release = [], {}, threading.Event()
 
     def about(self, job):
-        return [seen for seen in self.requests if seen.payload["data"]["job_id"] == job.id]
+        return [seen for seen in self.requests if _subject(seen.payload) == job.id]
 
     def wait_for(self, job, count=1):
         wait_until(lambda: len(self.about(job)) >= count, what=f"{count} webhooks of {job}")
         return self.about(job)
+
+
+def _subject(payload):
+    return payload["data"]["id" if payload["type"].startswith("batch.") else "job_id"]
 
 
 class _Endpoint(BaseHTTPRequestHandler):
@@ -35,9 +39,15 @@ class _Endpoint(BaseHTTPRequestHandler):
         server, body = self.server, self.rfile.read(int(self.headers["content-length"]))
         Webhook(server.secret).verify(body, dict(self.headers))
         payload = json.loads(body)
-        statuses = server.statuses.get(payload["data"]["job_id"]) or [204]
+        statuses = server.statuses.get(_subject(payload)) or [204]
         server.requests.append(
-            SimpleNamespace(path=self.path, id=self.headers["webhook-id"], payload=payload)
+            SimpleNamespace(
+                path=self.path,
+                id=self.headers["webhook-id"],
+                payload=payload,
+                body=body,
+                headers=self.headers,
+            )
         )
         with suppress(OSError):
             if self.path == "/slow":

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tokenq_schemas.errors import InvalidRequest, JobConflict
+from tokenq_schemas.errors import ArchiveUnavailable, InvalidRequest, JobConflict
 
 
 class Problem(NamedTuple):
@@ -24,3 +24,7 @@ class BadFile(InvalidRequest):
 
 class BatchConflict(JobConflict):
     """Going on would destroy or mix what the output holds, or another process is writing it."""
+
+
+class ServerUnavailable(ArchiveUnavailable):
+    """The gateway does not answer, or cannot reach its database. Its batches go on."""

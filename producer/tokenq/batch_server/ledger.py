@@ -17,6 +17,8 @@ from tokenq_store.database import files
 from tokenq_store.database.batches import Batches, StoredBatch
 from tokenq_store.database.files import Chunk, Line
 
+_SUFFIXES = {None: "jsonl", "\t": "tsv"}
+
 
 class ServerLedger(Ledger):
     is_on_server = True
@@ -100,8 +102,7 @@ class ServerLedger(Ledger):
 
     def _write_file(self, kind: str, succeeded: bool) -> str:
         def begin(batches: Batches, batch: StoredBatch) -> str:
-            ending = "jsonl" if self.manifest.layout.packing else batch.shown.output_format
-            name = f"{batch.shown.id}_{kind}.{ending}"
+            name = f"{batch.shown.id}_{kind}.{_SUFFIXES.get(self.manifest.layout.delimiter, 'csv')}"
             return batches.files.begin(batch.tenant, name, batch=batch.shown.id)
 
         def append(seq: int, chunk: Chunk, batches: Batches, _: StoredBatch) -> None:

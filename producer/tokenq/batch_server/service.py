@@ -122,4 +122,5 @@ class BatchService:
         shared = self._settings.model_dump(include=set(Settings.model_fields), exclude_unset=True)
         # A result waits in Redis for as long as its batch might.
         own = {"worker_patience": "forever", "call_patience": 1, "result_ttl": MOST_SECONDS}
-        return Client(**shared | own | ({"model": model} if model else {}))
+        shared |= own | ({"model": model} if model else {})
+        return Client(**shared)

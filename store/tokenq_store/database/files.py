@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Row, exists, func, select
+from sqlalchemy import ColumnElement, Connection, exists, func, select
 
 from tokenq_schemas.errors import NotStored
 from tokenq_schemas.openai.batches import FileObject, new_id
@@ -205,7 +205,7 @@ def _visible(tenant: str) -> ColumnElement[bool]:
     return (files.c.tenant == tenant) & is_kept
 
 
-def _shown(row: Row[Any]) -> FileObject:
+def _shown(row: Sequence[Any]) -> FileObject:
     file_id, size, created, expires, name, purpose = row
     return FileObject(
         id=file_id,

@@ -1,10 +1,12 @@
-"""Notifies the operator's endpoints when jobs end, signed per Standard Webhooks."""
+"""Notifies the operator's endpoints when jobs and batches end, signed per Standard Webhooks."""
 
 import asyncio
 import random
 import ssl
 import time
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
+from functools import partial
 from hashlib import sha256
 from typing import Any
 
@@ -13,13 +15,13 @@ from prometheus_client import Counter
 from pydantic_core import to_json
 from standardwebhooks import Webhook
 
-from tokenq_store.redis.deliveries import Verdict, fetch_record, webhook_queue
+from tokenq_store.redis.deliveries import Verdict, batch_queue, fetch_record, webhook_queue
 from tokenq_store.redis.records import INFO_FIELDS
 from tokenq_worker.jobs.deliveries import Deliverer
 from tokenq_worker.logs import log
 from tokenq_worker.service import Service
 
-_AT_ONCE = 16
+_AT_ONCE, _BATCHES_AT_ONCE = 16, 2
 """Requests of one worker to one endpoint."""
 _SHORTEST_WAIT, _LONGEST_WAIT = 1, 3600
 _GIVE_UP_AFTER = 3 * 86400
@@ -46,6 +48,19 @@ def retry_delay(age: float, retry_after: str) -> float:
     return min(max(age * random.uniform(0.75, 1), asked, _SHORTEST_WAIT), _LONGEST_WAIT)
 
 
+def _digest(entry: str) -> str:
+    return sha256(entry.encode()).hexdigest()[:32]
+
+
+async def _batch_payload(entry: str) -> bytes:
+    """OpenAI's event, with the `timestamp` that a job's has."""
+    batch_id, status, ended = entry.split()
+    seconds = int(ended) / 1e6
+    event = {"id": f"evt_{_digest(entry)}", "object": "event", "type": f"batch.{status}"}
+    when = {"created_at": int(seconds), "timestamp": datetime.fromtimestamp(seconds, UTC)}
+    return to_json(event | when | {"data": {"id": batch_id}})
+
+
 class _Endpoint:
     def __init__(self, service: Service, name: str, signer: Webhook, tls: ssl.SSLContext) -> None:
         self._service = service
@@ -58,16 +73,20 @@ class _Endpoint:
         )
 
     async def run(self) -> None:
-        service = self._service
-        queue = webhook_queue(self._name, service.model)
-        async with self._http:
-            await Deliverer(service.store, service.settings, queue, self._deliver, _AT_ONCE).run()
+        store, settings = self._service.store, self._service.settings
+        async with self._http, asyncio.TaskGroup() as group:
+            for queue, payload, width in (
+                (webhook_queue(self._name, self._service.model), self._payload, _AT_ONCE),
+                (batch_queue(self._name), _batch_payload, _BATCHES_AT_ONCE),
+            ):
+                deliver = partial(self._deliver, payload)
+                group.create_task(Deliverer(store, settings, queue, deliver, width).run())
 
-    async def _deliver(self, entry: str) -> Verdict:
+    async def _deliver(self, payload: Callable[[str], Awaitable[bytes]], entry: str) -> Verdict:
         job_id, _, ended = entry.split()
-        body = await self._payload(entry)
+        body = await payload(entry)
         try:
-            response = await self._post(f"msg_{sha256(entry.encode()).hexdigest()[:32]}", body)
+            response = await self._post(f"msg_{_digest(entry)}", body)
         except (httpx.HTTPError, OSError) as error:
             # Only the type: the message may quote the URL, which may hold a secret.
             reason, code, retry_after = type(error).__name__, None, ""

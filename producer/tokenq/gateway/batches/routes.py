@@ -3,7 +3,6 @@
 import heapq
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
-from pathlib import PurePath
 from typing import TYPE_CHECKING, Annotated, Any
 
 from fastapi import APIRouter, Query, Response
@@ -33,11 +32,8 @@ async def create_batch(account: Owner) -> BatchObject:
         raise invalid(f"endpoint: must be one of {', '.join((*ROUTES, ANY_ROWS))}")
     if request.endpoint != ANY_ROWS and request.output_format != "jsonl":
         raise invalid(f"output_format: needs the endpoint {ANY_ROWS}")
+    request.options = _options(account, request)
     await account.room()
-    file = await account.read(
-        lambda stored: stored.files.get(account.tenant, request.input_file_id)
-    )
-    request.options = _options(account, request, file.filename)
     return await account.write(lambda stored: stored.create(account.tenant, request))
 
 
@@ -92,10 +88,10 @@ async def delete_batch(account: Owner, batch_id: Id) -> Deleted:
     return Deleted(id=batch_id, object="batch")
 
 
-def _options(account: Account, request: NewBatch, filename: str) -> dict[str, Any]:
+def _options(account: Account, request: NewBatch) -> dict[str, Any]:
     """Those that were given, over the gateway's own."""
-    options = {"model": account.caller.gateway.settings.model}
-    if request.endpoint != ANY_ROWS and PurePath(filename).suffix.lower() != ".json":
+    options: dict[str, Any] = {"model": account.caller.gateway.settings.model}
+    if request.endpoint != ANY_ROWS:
         options["format"] = "jsonl"  # OpenAI's clients make up names
     options |= {name: value for name, value in (request.options or {}).items() if value is not None}
     try:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_REDIS_SECONDS = 0.5
 _NO_ARCHIVE = "files and batches need an archiver, and the fleet has none: run `tokenq archiver`"
 _NOT_THE_FLEETS = (
     "files and batches need the fleet's database, and this gateway has another or none: give it the"
@@ -43,8 +44,9 @@ class Storage:
         """Once it has been found, it also serves while Redis is down or has been wiped."""
         archive_id = ""
         if self._database:
-            with suppress(RedisUnavailable):
-                archive_id = await self._client.run(archive.identity(), retry_for=0)
+            with suppress(RedisUnavailable, TimeoutError):
+                async with asyncio.timeout(_REDIS_SECONDS):
+                    archive_id = await self._client.run(archive.identity())
         else:
             archive_id = await self._client.run(archive.identity())
         async with self._opening:
