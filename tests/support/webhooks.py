@@ -21,6 +21,7 @@ class Receiver(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Endpoint)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests, self.statuses, self.release = [], {}, threading.Event()
+        self.raw = {}
 
     def about(self, job):
         return [seen for seen in self.requests if _subject(seen.payload) == job.id]
@@ -40,14 +41,9 @@ class _Endpoint(BaseHTTPRequestHandler):
         Webhook(server.secret).verify(body, dict(self.headers))
         payload = json.loads(body)
         statuses = server.statuses.get(_subject(payload)) or [204]
+        server.raw[self.headers["webhook-id"]] = body, dict(self.headers)
         server.requests.append(
-            SimpleNamespace(
-                path=self.path,
-                id=self.headers["webhook-id"],
-                payload=payload,
-                body=body,
-                headers=self.headers,
-            )
+            SimpleNamespace(path=self.path, id=self.headers["webhook-id"], payload=payload)
         )
         with suppress(OSError):
             if self.path == "/slow":

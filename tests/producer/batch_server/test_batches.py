@@ -169,7 +169,7 @@ def test_a_list_pages_from_the_newest(api):
 def test_a_webhook_is_openais_event(live, api, text, ending):
     batch = start(api, text, extra_body={"webhook": "app"})
     [seen] = live.hooks.wait_for(batch)
-    event = api.webhooks.unwrap(seen.body, dict(seen.headers), secret=live.hooks.secret)
+    event = api.webhooks.unwrap(*live.hooks.raw[seen.id], secret=live.hooks.secret)
     assert (event.type, event.data.id) == (f"batch.{ending}", batch.id)
     assert api.batches.retrieve(batch.id).status == ending
     wait_until(lambda: not live.sql("SELECT id FROM batches WHERE notify IS NOT NULL"))

@@ -1,6 +1,7 @@
 """Keys, tokens, origins and the size of bodies."""
 
 import json
+import re
 
 import jwt
 import pytest
@@ -41,7 +42,7 @@ def test_every_route_but_health_needs_a_key(keyed, key):
     client = keyed.client(key)
     for path, operations in client.get("/openapi.json").json()["paths"].items():
         for method in operations:
-            status = client.request(method, path.format(job_id="a", name="a")).status_code
+            status = client.request(method, re.sub("{.+}", "a", path)).status_code
             assert status == (200 if path == "/health" else 401), path
 
 
