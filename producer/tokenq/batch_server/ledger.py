@@ -12,6 +12,7 @@ from pathlib import Path
 
 from tokenq.batch.ledger import Ended, Ledger, Manifest, save_manifest
 from tokenq.batch_server.lease import Lease
+from tokenq_schemas.errors import TokenqError
 from tokenq_schemas.openai.batches import BatchObject, BatchUsage, Progress, RequestCounts, Status
 from tokenq_store.database import files
 from tokenq_store.database.batches import Batches, StoredBatch
@@ -32,7 +33,11 @@ class ServerLedger(Ledger):
         self._unsaved: list[Line] = []
         self._header = Line(0, True, next(self.texts(0)))
         if batch.manifest:
-            self.manifest = Manifest.model_validate_json(batch.manifest)
+            staged, self.manifest = self.manifest, Manifest.model_validate_json(batch.manifest)
+            self.manifest.layout = staged.layout  # which goes with the rows, also after an upgrade
+            if staged.status.total != self.manifest.status.total:
+                db.close()
+                raise TokenqError("this archiver finds other rows in the file than another did")
         else:
             self.manifest.model, self.manifest.tenant = model, batch.tenant or None
         self._replay(batch)

@@ -1,26 +1,15 @@
 """`tokenq batch`: runs a file of requests, and shows how far it has come."""
 
 import shlex
-import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Option
 
+from tokenq.cli.batch_progress import conclude, listing_problems, progress, report
 from tokenq.cli.common import AsJson, RedisUrl, connect
-from tokenq.cli.exits import Exit
-from tokenq.terminal import note, one_line, write, write_json
-
-if TYPE_CHECKING:
-    from tokenq.batch import BatchStatus
-
-_SECONDS_BETWEEN_LINES = 30
-_EXITS = {"running": Exit.STILL_GOING, "interrupted": Exit.STILL_GOING, "cancelled": Exit.CANCELLED}
+from tokenq.terminal import note, write
 
 _Text = str | None
 
@@ -44,6 +33,7 @@ def batch(
     priority: Annotated[
         Literal["interactive", "normal", "batch"] | None, Option(help="Default: batch.")
     ] = None,
+    tenant: Annotated[_Text, Option(metavar="NAME", help="Whose jobs the rows are.")] = None,
     assignments: Annotated[
         list[str] | None,
         Option("--set", metavar="FIELD=VALUE", help="Any other default: JSON, @FILE or text."),
@@ -86,6 +76,17 @@ def batch(
     status: Annotated[bool, Option("--status", help="Show how far OUT's batch is.")] = False,
     wait: Annotated[bool, Option("--wait", help="Follow OUT's batch to its end.")] = False,
     cancel: Annotated[bool, Option("--cancel", help="End OUT's batch; keep what is done.")] = False,
+    server: Annotated[
+        _Text, Option(metavar="URL", help="Run it on this gateway, with the key in TOKENQ_API_KEY.")
+    ] = None,
+    webhook_name: Annotated[
+        _Text, Option("--webhook", metavar="NAME", help="With --server: notify it at the end.")
+    ] = None,
+    batch_id: Annotated[
+        _Text, Option("--id", metavar="ID", help="A batch of the server's. -o fetches its results.")
+    ] = None,
+    list_all: Annotated[bool, Option("--list", help="List the server's batches.")] = False,
+    delete: Annotated[bool, Option("--delete", help="Remove --id from the server.")] = False,
     as_json: AsJson = False,
     redis_url: RedisUrl = None,
 ) -> None:
@@ -98,8 +99,10 @@ def batch(
     from tokenq_schemas.errors import InvalidRequest
     from tokenq_schemas.requests import GenerationRequest
 
-    if check + detach + status + wait + cancel > 1:
-        raise InvalidRequest("give only one of --check, --detach, --status, --wait and --cancel")
+    if check + detach + status + wait + cancel + list_all + delete > 1:
+        raise InvalidRequest(
+            "give only one of --check, --detach, --status, --wait, --cancel, --list and --delete"
+        )
     options: dict[str, Any] = {
         name: list(value) if isinstance(value, tuple) else value
         for name, value in context.params.items()
@@ -110,29 +113,37 @@ def batch(
         options["schema"] = read_json(schema)
     Options(**options)
     if source and check:
-        with _listing_problems(source):
+        with listing_problems(source):
             write(f"{check_file(source, output, **options)} rows\n")
         return
+    if server is not None:
+        from tokenq.cli.batch_server import Flags, on_server
+
+        given = {name: context.params[name] for name in Flags._fields}
+        on_server(server, Flags(**given)._replace(source=source, output=output), options)
+        return
+    if batch_id or list_all or delete or webhook_name:
+        raise InvalidRequest("--id, --list, --delete and --webhook need --server URL")
     if not output or not (source or status or wait or cancel):
         raise InvalidRequest("give the input and the output: tokenq batch IN -o OUT")
 
     named = Batch(output, connect(redis_url))
     if status or cancel:
-        _report(named.status() if status else named.cancel(), as_json)
+        report(named.status() if status else named.cancel(), as_json)
         return
     if not source:  # with a source, a run waits anyway
-        with _progress() as show:
+        with progress() as show:
             ending = named.wait(on_progress=show)
     elif detach:
-        with _listing_problems(source):
+        with listing_problems(source):
             ending = named.start(source, overwrite=overwrite, retry_failed=retry_failed, **options)
         if ending.state == "running":
-            _report(ending, as_json)
+            report(ending, as_json)
             note(f"see `tokenq batch -o {shlex.quote(str(output))} --status`, --wait and --cancel")
             return
     else:
         try:
-            with _listing_problems(source), _progress() as show:
+            with listing_problems(source), progress() as show:
                 ending = named.run(
                     source,
                     overwrite=overwrite,
@@ -143,65 +154,4 @@ def batch(
         except KeyboardInterrupt:
             note("interrupted: the same command goes on with the rows that are left")
             raise
-    _report(ending, as_json)
-    if ending.failed:
-        note(f"{output} has the error of each failed row; --retry-failed runs them again")
-    raise typer.Exit(_EXITS.get(ending.state, Exit.FAILED if ending.failed else Exit.OK))
-
-
-def _report(status: "BatchStatus", as_json: bool) -> None:
-    if as_json:
-        write_json(status.model_dump_json())
-    else:
-        write(f"{status.state}: {_describe(status)}\n")
-
-
-def _describe(status: "BatchStatus") -> str:
-    parts = [f"{status.done:,} of {status.total:,} rows done"]
-    if status.failed:
-        parts.append(f"{status.failed:,} failed")
-    if status.tokens_per_second is not None:
-        parts.append(f"{status.tokens_per_second:,.0f} tokens/s")
-    if status.seconds_left is not None:
-        parts.append(f"{timedelta(seconds=round(status.seconds_left))} left")
-    return one_line(", ".join(parts) + (f"; {status.note}" if status.note else ""))
-
-
-@contextmanager
-def _listing_problems(source: Path) -> Iterator[None]:
-    from tokenq.batch import BadFile
-
-    try:
-        yield
-    except BadFile as error:
-        for problem in error.problems if len(error.problems) > 1 else ():
-            note(f"{source}: {problem}")
-        raise
-
-
-@contextmanager
-def _progress() -> Iterator[Callable[["BatchStatus"], None]]:
-    """A bar on a terminal; elsewhere a line now and then."""
-    if not sys.stderr.isatty():
-        yield _Lines()
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
-    from rich.table import Column
-
-    words = TextColumn("{task.description}", markup=False, table_column=Column())
-    columns = BarColumn(20), TaskProgressColumn(), words
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("checking the input", total=None)
-        yield lambda s: bar.update(task, description=_describe(s), completed=s.done, total=s.total)
-
-
-class _Lines:
-    def __init__(self) -> None:
-        self._due = time.monotonic() + _SECONDS_BETWEEN_LINES
-        self._note: str | None = None
-
-    def __call__(self, status: "BatchStatus") -> None:
-        if time.monotonic() >= self._due or (status.note and not self._note):
-            self._due, self._note = time.monotonic() + _SECONDS_BETWEEN_LINES, status.note
-            note(_describe(status))
+    conclude(ending, output, as_json)

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from rich.console import Console, Group, OverflowMethod, RenderableType
 from rich.padding import Padding
@@ -17,10 +17,13 @@ from tokenq_schemas.output import Record
 from tokenq_schemas.requests import PRIORITIES
 from tokenq_schemas.results import JobInfo, Run
 
+if TYPE_CHECKING:
+    from tokenq_schemas.openai.batches import BatchObject
+
 R = TypeVar("R", bound=Record)
 _COLOURS = {
     **dict.fromkeys(("completed", "stopped", "ready"), "green"),
-    **dict.fromkeys(("running", "loading", "draining"), "yellow"),
+    **dict.fromkeys(("running", "in_progress", "loading", "draining"), "yellow"),
     **dict.fromkeys(("failed", "expired", "hung", "dead"), "red"),
 }
 _NEVER_WRAPPED = 100_000
@@ -84,6 +87,16 @@ def _job_row(job: JobInfo) -> list[object]:
     ran = None if waited is None else so_far - waited
     times = (age, so_far if waited is None else waited, ran)
     return [job.job_id, job.status, job.model, *map(duration, times), job.attempts]
+
+
+def batches(found: Sequence["BatchObject"]) -> RenderableType:
+    return _table(["Batch", "State", "Input", "Age", "Rows", "Done", "Failed"], map(_batch, found))
+
+
+def _batch(batch: "BatchObject") -> list[object]:
+    counts, age = batch.request_counts, duration(time.time() - batch.created_at)
+    rows = (f"{count:,}" for count in (counts.total, counts.completed, counts.failed))
+    return [batch.id, batch.status, (batch.metadata or {}).get("input", batch.endpoint), age, *rows]
 
 
 def fleet(models: Sequence[ModelStatus]) -> RenderableType:

@@ -52,8 +52,13 @@ def sqlite_site(tmp_path):
 
 @pytest.fixture(scope="module")
 def live(backend, tmp_path_factory):  # noqa: F811
-    """A shared site with workers, an archiver, and a gateway with the keys ann and bob."""
-    with Site(tmp_path_factory.mktemp("live"), backend) as site, receiving() as hooks:
+    with Site(tmp_path_factory.mktemp("live"), backend) as site:
+        yield from populate(site)
+
+
+def populate(site):
+    """Gives it workers, an archiver, and a gateway with the keys ann and bob."""
+    with receiving() as hooks:
         endpoints = {"webhooks": {"app": hooks.url}, "webhook_secret": hooks.secret}
         workers = [
             site.worker("--step", "0.001", wait=False, **endpoints),

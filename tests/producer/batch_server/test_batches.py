@@ -6,6 +6,7 @@ import openai
 import pytest
 from openai.types import Batch, Completion, CreateEmbeddingResponse
 from openai.types.chat import ChatCompletion
+from openai.types.responses import Response
 
 from harness.processes import wait_until
 from tests.support.batches import check_output, line, lines, rows, run, start, until
@@ -40,6 +41,7 @@ def test_a_batch_gives_its_rows_in_order_with_counts_and_usage(live, api):
     ("url", "body", "answer"),
     [
         ("/v1/chat/completions", {"messages": [{"role": "user", "content": "a"}]}, ChatCompletion),
+        ("/v1/responses", {"input": "a"}, Response),
         ("/v1/embeddings", {"model": "embedder", "input": ["a", "b"]}, CreateEmbeddingResponse),
     ],
 )
