@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tokenq.batch.formats.cells import whole
 from tokenq.batch.rows import Row
 from tokenq_schemas.errors import InvalidRequest
 from tokenq_schemas.events import Failure
@@ -36,7 +37,7 @@ def request_of(row: Row, defaults: dict[Kind, Fields]) -> Request:
     if not isinstance(body, dict):
         raise InvalidRequest("body: must be an object")
     body = defaults["embed" if dialect is EmbeddingBody else "generate"] | {
-        name: value for name, value in body.items() if value is not None
+        name: v for name, value in body.items() if (v := whole(value)) is not None
     }
     del body["stream"]  # a file holds whole answers
     body.pop("stream_options", None)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 
 from tokenq.batch import formats
@@ -45,10 +45,12 @@ def _read_text(source: Path, lines: Iterator[str], options: Options) -> Contents
     """Excel also calls a table with tabs .txt."""
     start = [] if options.format else list(islice(lines, _LINES_TO_TELL_A_TABLE))
     lines, filled = chain(start, lines), [line for line in start if line.strip()]
-    if filled and delimited.is_header(filled[0], Template(options), None):
+    template, tabbed = Template(options), list(dropwhile(lambda x: "\t" not in x.strip(), filled))
+    if any(delimited.is_header(line, template, None) for line in filled[:1]) or any(
+        delimited.is_header(line, template, "\t") for line in tabbed if "\t" in line
+    ):
         return delimited.read(source, lines, options)
-    tabs = {line.count("\t") for line in filled}
-    if len(filled) > 1 and len(tabs) == 1 and "\t" in filled[0].strip():
+    if len(tabbed) > max(len(filled) // 2, 1) and len({x.count("\t") for x in tabbed}) == 1:
         raise BadFile(
             f"{source} has tabs in each line, as a table does, and no column called 'prompt': name"
             " the prompt's column with --column or --template, or give --format text to send each"

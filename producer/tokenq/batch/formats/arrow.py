@@ -124,6 +124,8 @@ def _with_leaves(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]
         return pa.list_(inner(kind.value_field), kind.list_size)
     if types.is_list(kind) or types.is_large_list(kind):
         return pa.large_list(inner(kind.value_field))
+    if types.is_nested(kind) and not _is_simple(kind.value_type):
+        raise NotImplementedError("save a list view as a list")
     return pa.float32() if types.is_float16(kind) else change(kind)
 
 

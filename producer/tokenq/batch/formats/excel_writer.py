@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import xlsxwriter
+from openpyxl.styles.numbers import builtin_format_id
 from openpyxl.utils.datetime import to_excel
 from xlsxwriter.exceptions import FileCreateError
 from xlsxwriter.worksheet import Worksheet
@@ -66,7 +67,8 @@ def write(spool: Spool, path: Path) -> None:
         )
         sheet, bold = book.add_worksheet(None, _Sheet), book.add_format({"bold": True})
         text = book.add_format({"quote_prefix": True})  # stays text when someone edits the cell
-        style = cache(lambda name: book.add_format({"num_format": name}))
+        # By its number, a built-in format follows the reader's locale, as it did in the input.
+        style = cache(lambda name: book.add_format({"num_format": builtin_format_id(name) or name}))
         sheet.freeze_panes(1, 0)
         sheet.set_column(0, len(header) - 1, 20)
         for column, name in enumerate(header):

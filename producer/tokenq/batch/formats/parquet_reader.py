@@ -24,7 +24,7 @@ _ROWS_AT_ONCE = 2048
 @contextmanager
 def read(source: Path, raw: IO[bytes], options: Options) -> Iterator[Contents]:
     with damage_as(f"{source} is not a Parquet file, or is damaged or incomplete"):
-        file = pq.ParquetFile(raw, buffer_size=2**20, pre_buffer=False)
+        file = _open(raw)
         header = file.schema_arrow.names
         if len(header) > MAX_COLUMNS:
             raise BadFile(f"{source} has more than the limit of {MAX_COLUMNS:,} columns")
@@ -34,6 +34,13 @@ def read(source: Path, raw: IO[bytes], options: Options) -> Iterator[Contents]:
         outline = None if first is None else arrow.outline_of(first)
     rows = _rows(source, _batches(file, steps), table)
     yield Contents("typed", rows, header, outline=outline, count=file.metadata.num_rows)
+
+
+def _open(raw: IO[bytes], **how: object) -> pq.ParquetFile:
+    # Spark's timestamps are microseconds, and as nanoseconds the year 9999 would wrap around.
+    return pq.ParquetFile(
+        raw, buffer_size=2**20, pre_buffer=False, coerce_int96_timestamp_unit="us", **how
+    )
 
 
 def _steps(source: Path, raw: IO[bytes], file: pq.ParquetFile) -> dict[int, int]:
@@ -46,9 +53,7 @@ def _steps(source: Path, raw: IO[bytes], file: pq.ParquetFile) -> dict[int, int]
 
     # A value in a dictionary is stored once, and is unpacked for each row that has it.
     texts = [column.path for column in file.schema if column.physical_type == "BYTE_ARRAY"]
-    encoded = pq.ParquetFile(
-        raw, metadata=metadata, read_dictionary=texts, buffer_size=2**20, pre_buffer=False
-    )
+    encoded = _open(raw, metadata=metadata, read_dictionary=texts)
     steps = {}
     for at, group in groups.items():
         row_bytes = sizes[at] // group.num_rows + 1

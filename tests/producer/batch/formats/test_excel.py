@@ -81,6 +81,13 @@ def test_cells_come_back_with_their_values_and_formats(saved, how):
     ]  # fmt: skip
 
 
+def test_a_date_in_the_readers_own_order_stays_so(saved):
+    [row] = cells_in(convert(saved([["prompt", "day"], ["p", (date(2024, 3, 4), 14)]]), "out.xlsx"))
+    with zipfile.ZipFile(saved([]).with_name("out.xlsx")) as book:
+        assert b'<xf numFmtId="14"' in book.read("xl/styles.xml")
+    assert row["day"].value == datetime(2024, 3, 4)
+
+
 @pytest.mark.parametrize("engine", ["openpyxl", "xlsxwriter"])
 def test_a_workbook_from_pandas(tmp_path, engine):
     frame = pd.DataFrame({"Prompt": ["a\nb", "c", "=B2&B3"], "n": [1, None, 3]})

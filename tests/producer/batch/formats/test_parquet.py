@@ -119,6 +119,12 @@ def test_json_values_get_the_one_type_that_holds_them_all(tmp_path):
     }
 
 
+def test_sparks_timestamps_keep_their_year(saved):
+    columns = {"prompt": ["a"], "until": [datetime(9999, 12, 31)]}
+    source = saved(columns, use_deprecated_int96_timestamps=True, store_schema=False)
+    assert pq.read_table(convert(source, "out.parquet"))["until"].to_pylist() == columns["until"]
+
+
 def test_a_column_of_chats_runs_as_chats(saved):
     chats = [[{"role": "user", "content": "a", "name": "n"}], [{"role": "user", "content": "b"}]]
     assert fields_in(saved({"messages": chats})) == [{"messages": chat} for chat in chats]

@@ -27,6 +27,7 @@ def saved(tmp_path):
         ("in.TSV.gz", "prompt\na, b\n"),
         ("in.txt.gz", "a, b"),
         ("in.txt", 'custom_id\tPrompt\r\n1\t"a, b"\r\n'),
+        ("in.txt", "Survey\nid\tprompt\n1\ta, b\n"),
         ("in.txt", "prompt\r\na, b\r\n"),
         ("in.csv", "Survey, May 2024\n\nid;n;prompt\n1;2;a, b\n"),
         ("in.csv", '"Order\nid",prompt\n1,"a, b"\n'),
