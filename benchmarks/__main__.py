@@ -20,6 +20,9 @@ from harness.processes import ROOT
 NAMES = [
     "backlog",
     "interactive",
+    "agents",
+    "fleet",
+    "fairness",
     "streams",
     "gateway",
     "cpu",

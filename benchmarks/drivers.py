@@ -77,9 +77,12 @@ class Http(Driver):
                         raise RuntimeError(f"{self.url}: {chunk}")
                     yield 0 if chunk["choices"] else chunk["usage"]["completion_tokens"]
 
-    async def _whole(self, request):
+    async def answer(self, request):
         async with await self._post(request) as response:
-            return from_json(await response.read())["usage"].get("completion_tokens") or 0
+            return from_json(await response.read())
+
+    async def _whole(self, request):
+        return (await self.answer(request))["usage"].get("completion_tokens") or 0
 
     async def _post(self, request):
         path = "chat/completions" if "messages" in request else "completions"

@@ -31,14 +31,21 @@ ONE_LAYER = Engine(
     (*TINY_FLAGS, "--max-model-len=4096", "--max-num-seqs=256", f"--kv-cache-memory-bytes={2**28}"),
 )
 BLOCK, CACHE_BLOCKS = 128, 12
-SMALL_CACHE = Engine(
-    CHAT_MODEL,
-    (
-        *("--max-model-len=1024", "--max-num-seqs=32", "--max-num-batched-tokens=2048"),
-        *("--enable-prefix-caching", f"--block-size={BLOCK}"),
-        f"--num-gpu-blocks-override={CACHE_BLOCKS + 1}",  # vLLM keeps one for itself
-    ),
-)
+
+
+def with_cache(blocks, context, *flags):
+    return Engine(
+        CHAT_MODEL,
+        (
+            *(f"--max-model-len={context}", "--max-num-seqs=32", "--max-num-batched-tokens=2048"),
+            *("--enable-prefix-caching", f"--block-size={BLOCK}"),
+            f"--num-gpu-blocks-override={blocks + 1}",  # vLLM keeps one for itself
+            *flags,
+        ),
+    )
+
+
+SMALL_CACHE = with_cache(CACHE_BLOCKS, 1024)
 
 
 class Site(ExitStack):

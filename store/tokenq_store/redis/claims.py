@@ -30,7 +30,7 @@ class CacheRoom:
     size: int
     free: float
     is_strict: bool
-    """If not, the job that fills the cache is still taken."""
+    """If not, a job is taken if half of it fits, as sizes are estimates."""
     headroom: float
     """To leave for them to grow into."""
     scale: float
@@ -71,6 +71,8 @@ class Room:
     slots: int = _PLENTY
     free_slots: int = _PLENTY
     cache_tokens: int = _PLENTY
+    spare_tokens: float = _PLENTY
+    """Of the cache, beyond the prefixes that are in use."""
     prefill_rate: float = _PLENTY
     cache: CacheRoom | None = None
     places: Sequence[Place] = ()

@@ -61,6 +61,7 @@ LIVE_FIELDS = (
     "sequences",  # the engine's slots that it can fill, if more than one
     "prefix",  # the hashes of its prompt
     "pool",  # while it waits; see queue.lua
+    "cached",  # its tokens that the worker has to which it is routed
     "strikes",  # see hand_back.lua
     "reached",  # its tokens and ended choices when it was last handed back
     "deadline",  # when its timeout runs out

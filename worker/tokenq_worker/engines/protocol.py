@@ -39,6 +39,11 @@ class EngineInfo:
     prefill_rate: float | None = None
     """Prompt tokens computed in a second; None if there is no prefix cache to spare any."""
 
+    @property
+    def refill_seconds(self) -> float:
+        """To compute all that the cache holds, which is what it is worth."""
+        return (self.cache_tokens or 0) / self.prefill_rate if self.prefill_rate else 0
+
 
 @dataclass(frozen=True, slots=True)
 class PromptInfo:

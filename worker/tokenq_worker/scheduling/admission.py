@@ -18,6 +18,8 @@ from tokenq_worker.jobs.job import Job
 from tokenq_worker.scheduling.conversations import Context, Conversations
 from tokenq_worker.scheduling.recent_prefixes import RecentPrefixes
 
+_GATHER_SECONDS = 0.25
+
 
 @dataclass(slots=True)
 class _Load:
@@ -43,14 +45,14 @@ class Admission:
         self.clock = clock
         self._info = info
         self._claimer = claimer
-        self._recent = RecentPrefixes(info.cache_tokens or 0, claimer.evicted)
+        self._recent = RecentPrefixes(info, claimer.evicted, clock)
         self._on_more_room = on_more_room
         self._slots = info.slots + max(info.slots // 4, 1)
         # One step's worth being computed and one waiting, unless the cache is too small for that.
         self._tokens = min(2 * info.step_tokens, info.cache_tokens or 2**40)
         self._loads = {priority: _Load() for priority in PRIORITIES}
         self._tenants: Counter[str] = Counter()
-        self._started = 0
+        self._started, self._busy_since = 0, 0.0
         self._someone_left = asyncio.Event()
 
     @property
@@ -62,14 +64,19 @@ class Admission:
     def unstarted_tokens(self) -> int:
         return sum(load.unstarted_tokens for load in self._loads.values())
 
+    def gathering(self) -> float:
+        """Seconds left for which a worker that was idle takes less, so that a burst gets sorted."""
+        if self._started or not self.jobs:
+            return 0 if self.jobs else _GATHER_SECONDS
+        return max(self._busy_since + _GATHER_SECONDS - self.clock(), 0)
+
     def allowed(self) -> dict[Priority, Allowance]:
         """Lower priorities leave the margin to a normal job, and give way to an interactive one."""
         urgent, normal, batch = self._loads.values()
         slots, tokens = self._slots - urgent.slots, self._tokens - urgent.unstarted_tokens
         allowed: dict[Priority, Allowance] = {"interactive": Allowance(slots, tokens)}
         slots, tokens = slots - normal.slots, tokens - normal.unstarted_tokens
-        # An idle worker takes less at first, so that a burst which is still arriving gets sorted.
-        tokens -= 0 if self._started else 2 * self._tokens // 3
+        tokens -= 2 * self._tokens // 3 if self.gathering() else 0
         allowed["normal"] = Allowance(slots - min(batch.slots, self._info.slots), tokens)
         allowed["batch"] = Allowance(slots - batch.slots, tokens - batch.unstarted_tokens)
         return allowed
@@ -86,6 +93,7 @@ class Admission:
             slots=self._info.slots,
             free_slots=self.free_slots,
             cache_tokens=self._info.cache_tokens or 2**40,
+            spare_tokens=self._recent.spare_tokens(),
             prefill_rate=self._info.prefill_rate or 2**40,
             cache=self.conversations.cache_room(),
             places=self.conversations.places(),
@@ -93,7 +101,10 @@ class Admission:
 
     def enter(self, job: Job) -> None:
         claim = job.claim
+        if not self.jobs:
+            self._busy_since = self.clock()
         self.jobs[job] = self.conversations.enter(claim)
+        self._recent.use(claim.prefix)
         job.charged, job.ahead = claim.tokens, not self._tenants[claim.tenant]
         self._tenants[claim.tenant] += 1
         self._count(job, claim.sequences, claim.tokens)
@@ -131,7 +142,7 @@ class Admission:
         completed = job.buffer.ending and job.buffer.ending[0] == "completed"
         generated = job.generated if completed else None
         self.conversations.leave(self.jobs.pop(job), job.claim, generated)
-        self._recent.note_ended(job.claim.prefix, job.own_tokens)
+        self._recent.use(job.claim.prefix, job.own_tokens)
         self._charge(job)
         self._tenants[job.claim.tenant] -= 1
         if not self._tenants[job.claim.tenant]:

@@ -44,7 +44,7 @@ class Conversations:
         self._block = info.block_tokens
         self._claimer = claimer
         self._clock = clock
-        self._pauses = Pauses(self._size / info.prefill_rate if info.prefill_rate else 0)
+        self._pauses = Pauses(info.refill_seconds)
         self._live = Footprint()
         """Of the running jobs and the kept places."""
         self._tenants: Counter[str] = Counter()
@@ -118,14 +118,14 @@ class Conversations:
     def cache_room(self) -> CacheRoom | None:
         """None if jobs need not fit. Until the first ones have ended, they may be conversations."""
         now, pauses = self._lapse(), self._pauses
-        is_early = not pauses.count or now - self._first_end < pauses.probe
-        if not (pauses.horizon and (pauses.pays or is_early)):
+        is_probing = not pauses.pays and pauses.count and now < self._first_end + pauses.probe
+        if not (pauses.horizon and (pauses.pays or is_probing or not pauses.count)):
             return None
         is_crowded = self._tenants.total() > len(self._tenants)
         return CacheRoom(
             self._size,
             self._free if self._tenants else self._size,
-            pauses.pays,
+            bool(pauses.pays or is_probing),
             self._size * _HEADROOM,
             self._scale,
             self._per_sequence,
@@ -142,9 +142,11 @@ class Conversations:
         return [context.place for context in (*lapsed, *self._kept) if context.place]
 
     def next_lapse(self) -> float | None:
-        """Seconds until a kept place frees its room."""
-        first = next(iter(self._kept), None)
-        return max(first.ended + self._pauses.wait - self._clock(), 0) if first else None
+        """Seconds until a kept place frees its room, or the first wait for turns is over."""
+        now, pauses = self._lapse(), self._pauses
+        ends = [context.ended + pauses.wait for context in islice(self._kept, 1)]
+        ends += [end] if (end := self._first_end + pauses.probe) > now else []
+        return min(ends) - now if ends else None
 
     @property
     def _per_sequence(self) -> float:

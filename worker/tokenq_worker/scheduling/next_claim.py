@@ -27,6 +27,8 @@ class NextClaim:
         if self._has_reopened():
             return 0
         waits = [] if self._due is None else [max(self._due - self._clock(), 0)]
+        if self._shut and (gathering := admission.gathering()):
+            waits.append(gathering)
         if self._free_when_held is not None:
             cache = conversations.cache_room()
             if cache is None or cache.free > self._free_when_held + 1:

@@ -83,6 +83,7 @@ local function try(queue, choice, least, waiting)
   elseif not prepare(job) then
     return 'later'
   end
+  shared = math.max(shared, is_routed(job.pool) and job.cached or 0)
   local request, tokens = load(job.id, 'request').request or '', math.ceil(math.max(job.size - shared, 1))
   spend(#request + #(job.progress or ''))
   note_overtakes(queue, choice)
@@ -160,7 +161,8 @@ local function report()
   end
   redis.call('ZADD', key('loads', model), level * LEVEL + ask.jobs + #claims, worker)
   if fleet_size > 1 then
-    redis.call('HSET', key('engines', model), 'cache', ask.cache_tokens, 'rate', ask.prefill_rate)
+    redis.call('HSET', key('engines', model), 'cache', ask.cache_tokens, 'rate', ask.prefill_rate,
+      'spare ' .. worker, ask.spare_tokens)
   end
   return shut, level
 end

@@ -75,26 +75,31 @@ local function remove_from_line(queue, pool, tenant, id)
   end
 end
 
--- Puts a job that is in `waiting` in a pool. It is loaded with its `tenant` and `pool`.
-local function move(queue, job, pool)
-  local tenant, score = job.tenant or '', redis.call('ZSCORE', queue.waiting, job.id)
+-- What the functions below need of a job's record.
+local QUEUE_FIELDS = { 'tenant', 'pool', 'prefix', 'created' }
+
+local function leave_pool(queue, job)
   if job.pool then
-    remove_from_line(queue, job.pool, tenant, job.id)
-  end
-  if score then
-    redis.call('HSET', key('job', job.id), 'pool', pool)
-    add_to_line(queue, pool, tenant, { score, job.id })
+    remove_from_line(queue, job.pool, job.tenant or '', job.id)
+    if is_routed(job.pool) and job.prefix then -- see routing.lua
+      redis.call('ZREM', key('cached', queue.model), job.prefix .. '.' .. job.pool:sub(2))
+    end
   end
 end
 
--- For a job that is loaded with these.
-local QUEUE_FIELDS = { 'tenant', 'pool', 'prefix', 'created' }
+-- Puts a job that is in `waiting` in a pool.
+local function move(queue, job, pool)
+  local score = redis.call('ZSCORE', queue.waiting, job.id)
+  leave_pool(queue, job)
+  if score then
+    redis.call('HSET', key('job', job.id), 'pool', pool)
+    add_to_line(queue, pool, job.tenant or '', { score, job.id })
+  end
+end
 
 local function dequeue(queue, job)
   redis.call('ZREM', queue.waiting, job.id)
-  if job.pool then
-    remove_from_line(queue, job.pool, job.tenant or '', job.id)
-  end
+  leave_pool(queue, job)
   if job.prefix and job.prefix ~= '' then
     redis.call('ZREM', prefixes_of(queue, job.tenant or ''), prefix_entry(job))
   end

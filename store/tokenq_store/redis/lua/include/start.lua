@@ -2,7 +2,7 @@
 --include announce doubt ahead needs
 local START_COST = 2048
 local START_FIELDS = { 'state', 'priority', 'started', 'size', 'sequences', 'crashes', 'progress',
-  'due', 'deadline', 'history', 'runs' }
+  'due', 'deadline', 'history', 'runs', 'cached' }
 for _, fields in ipairs({ QUEUE_FIELDS, NEED_FIELDS }) do
   for _, field in ipairs(fields) do
     START_FIELDS[#START_FIELDS + 1] = field
@@ -27,7 +27,7 @@ local function start(job, worker, fence)
   doubt_unless_held(job)
   redis.call('HSET', record, 'state', 'running', 'fence', fence, 'worker', worker,
     job.started and 'resumed' or 'started', now)
-  redis.call('HDEL', record, 'pool')
+  redis.call('HDEL', record, 'pool', 'cached')
   redis.call('ZADD', key('leases'), now + config.lease * SECOND, job.id)
   announce('received', job.id, worker, describe_task(job))
   announce('started', job.id, worker, {})
