@@ -103,7 +103,7 @@ class Client(BaseClient):
         self.run(models.register(name, None, aliases, "move"))
 
     def forget_model(self, name: str) -> None:
-        """Stop accepting jobs for a model that has no workers and no waiting jobs."""
+        """Stop accepting jobs for a model or adapter that has no workers and no jobs."""
         self.run(models.forget(name))
 
     def close(self) -> None:

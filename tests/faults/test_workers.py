@@ -129,3 +129,43 @@ def test_a_job_that_kills_engines_fails_and_its_neighbours_do_not(stack):
         jobs.pop(2).result()
     assert (caught.value.result.error.code, caught.value.result.attempts) == ("crashed", 5)
     assert [whole(job)[1].text for job in jobs] == [expected_text(p, 50) for p in "abcde"]
+
+
+def test_jobs_that_advance_between_kills_are_never_suspects(stack):
+    stack.client.register_model("scripted")
+    jobs = stack.client.submit_many([{"prompt": "a", "max_tokens": ENDLESS}] * 20)
+    streams = [job.stream(timeout=60) for job in jobs]
+    for kill in range(7):
+        worker = stack.worker("--step", "0.02", lease=1)
+        wait_until(lambda k=kill: all(job.info().attempts == k + 1 for job in jobs))
+        wait_until(lambda worker=worker: worker.report().jobs == 20)
+        assert stack.client.submit(prompt="b", priority="interactive").result(timeout=30).text
+        worker.kill()
+    for job, stream in zip(jobs, streams, strict=True):
+        assert job.stop() == "stopped"
+        check_stream(list(stream), job.result())
+
+
+def test_one_worker_tries_the_suspects_while_the_others_serve(stack):
+    stack.client.register_model("scripted")
+    suspects = stack.client.submit_many([{"prompt": "!hang:0"}] * 2)
+    for _ in range(3):
+        assert stack.worker(hang_timeout=0.2, lease=1, wait=False).wait() == 1
+    stack.worker()
+    wait_until(lambda: "running" in [job.status() for job in suspects])
+    stack.worker()
+    assert stack.client.submit(prompt="a").result(timeout=30).text == expected_text("a")
+    assert sorted(job.status() for job in suspects) == ["queued", "running"]
+
+
+def test_a_suspect_has_the_engine_to_itself_only_until_it_advances(stack):
+    stack.client.register_model("scripted")
+    suspect = stack.client.submit(prompt="a", max_tokens=ENDLESS)
+    for _ in range(3):
+        worker = stack.worker("--step", "600", lease=1, wait=False)
+        worker.wait_for(lambda worker=worker: getattr(worker.report(), "jobs", 0))
+        worker.kill()
+    stack.worker(*SLOW, lease=1)
+    take_tokens(suspect.stream(timeout=30), 1)
+    assert stack.client.submit(prompt="b").result(timeout=30).text == expected_text("b")
+    assert (suspect.status(), suspect.info().attempts) == ("running", 4)

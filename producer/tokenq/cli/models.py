@@ -30,9 +30,9 @@ def register(
 
 
 def forget(model: Model, as_json: AsJson = False, redis_url: RedisUrl = None) -> None:
-    """Stop accepting jobs for a model that has no workers and no waiting jobs."""
+    """Stop accepting jobs for a model or adapter that has no workers and no jobs."""
     with connect(redis_url) as client:
-        known = [status.name for status in client.models()]
+        known = [name for status in client.models() for name in (status.name, *status.aliases)]
         if model not in known:
             raise UnknownModel(
                 f"no model {model!r} is registered; known: {', '.join(known) or 'none'}"

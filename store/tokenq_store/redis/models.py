@@ -43,13 +43,23 @@ def register(
     return dict(taken)
 
 
-def forget(model: str) -> Operation[None]:
-    if (yield Call("unregister", model, "")) == "in_use":
-        raise TokenqError(f"{model} has workers or waiting jobs: stop and cancel them first")
+def forget(name: str) -> Operation[None]:
+    """A model, or only one of its adapters or other names."""
+    if (yield from _unregister(name, "")) == "in_use":
+        raise TokenqError(
+            f"{name} has workers, running jobs or waiting jobs: stop and cancel them first"
+        )
 
 
 def forget_if_never_loaded(model: str) -> Operation[None]:
-    yield Call("unregister", model, "unproven")
+    yield from _unregister(model, "unproven")
+
+
+def _unregister(name: str, only: str) -> Operation[str]:
+    reply: Any = [1, 0]
+    while isinstance(reply, list):
+        reply = yield Call("unregister", name, only, *reply)
+    return str(reply)
 
 
 def _describe_clash(model: str, name: str, owner: str) -> str:

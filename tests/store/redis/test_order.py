@@ -5,6 +5,7 @@ from itertools import groupby
 
 import pytest
 
+from tokenq import QueueFull
 from tokenq_schemas.settings import Settings
 from tokenq_store.redis.claims import Claimer, Room
 from tokenq_store.redis.connection import AsyncStore
@@ -89,3 +90,26 @@ async def test_no_job_overtakes_one_that_is_ten_minutes_older(stack, drain, redi
     for job in jobs[:2]:
         redis_server.redis.zincrby(f"{stack.prefix}:line:normal:m\n\n", -601e6, job.id)
     assert await drain() == [job.id for job in jobs]
+
+
+@pytest.mark.parametrize(("priority", "delay"), [("interactive", 0), ("normal", 128)])
+async def test_short_prompts_wait_for_one_run_of_siblings_at_most(stack, drain, priority, delay):
+    sibling = {"prompt": text("document", 999), "priority": priority}
+    short = [{"prompt": "short", "priority": priority}] * 20
+    jobs = stack.client.submit_many([sibling, *short, *[sibling] * 400])
+    order = await drain()
+    assert [order.index(job.id) - delay for job in jobs[1:21]] == list(range(1, 21))
+
+
+async def test_a_second_tenant_is_among_the_next_to_start(stack, drain):
+    flood = {"prompt": text("system", 2000), "tenant": "a"}
+    jobs = stack.client.submit_many([*[flood] * 30, flood | {"tenant": "b"}, *[flood] * 70])
+    assert (await drain()).index(jobs[30].id) <= 1
+
+
+def test_a_full_queue_refuses_only_the_tenant_that_filled_it(stack):
+    client = stack.new_client(max_queued=3)
+    client.register_model("m")
+    with pytest.raises(QueueFull):
+        client.submit_many([{"prompt": "a", "tenant": "a"}] * 4)
+    assert len(client.submit_many([{"prompt": "a", "tenant": "b"}, {"prompt": "a"}] * 3)) == 6

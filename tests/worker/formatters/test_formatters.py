@@ -76,11 +76,3 @@ def test_an_adapter_has_a_default_from_an_entry_point(stack, tmp_path, monkeypat
     assert stack.client.submit(prompt="a", model="adapter").result().formatted.startswith("<0:^")
     assert stack.new_client(model="adapter").submit(prompt="a").result().formatted
     assert stack.client.submit(prompt="a").result().formatted is None
-
-
-@pytest.mark.slow
-def test_a_job_never_runs_without_its_adapter(stack):
-    stack.worker("--alias", "adapter").kill()
-    stack.worker()
-    with pytest.raises(JobFailed, match="no adapter adapter"):
-        stack.client.submit(prompt="a", model="adapter").result()

@@ -61,3 +61,33 @@ def test_several_models_share_one_redis(stack):
     assert stack.client.submit(prompt="a", model="writer").result().text == expected_text("a")
     vectors = stack.client.embed(input=["a", "b"], model="embedder").result().embeddings
     assert [len(vector) for vector in vectors] == [8, 8]
+
+
+def test_room_is_made_until_the_job_starts_though_the_engine_reports_some(stack):
+    stack.worker("--cache", "4000", "--hidden-cache", "8000", "--step", "0.02")
+    batch = stack.client.submit_many(
+        {"prompt": f"{n:04}" * 490, "max_tokens": ENDLESS, "priority": "batch"} for n in range(8)
+    )
+    take_tokens(batch[7].stream(), 1)
+    urgent = stack.client.submit(prompt="now " * 2500, priority="interactive", max_tokens=3)
+    assert urgent.result(timeout=30).text == expected_text("now " * 2500, 3)
+
+
+@pytest.mark.parametrize("choices", [256, 320])
+def test_a_normal_job_does_not_wait_for_a_wide_batch_job(stack, choices):
+    stack.worker("--step", "0.02")
+    wide = stack.client.submit(prompt="a", n=choices, max_tokens=ENDLESS, priority="batch")
+    take_tokens(wide.stream(), 1)
+    for _ in range(3):
+        assert stack.client.submit(prompt="b").result(timeout=30).text == expected_text("b")
+    assert (wide.status(), stack.client.models()[0].counts["preempted"]) == ("running", 1)
+
+
+def test_another_tenants_job_takes_the_next_free_slot(stack):
+    stack.worker("--slots", "8", "--step", "0.02")
+    request = {"prompt": "a", "max_tokens": 5000, "tenant": "flood"}
+    flood = stack.client.submit_many([request] * 5000)
+    take_tokens(flood[7].stream(), 1)
+    job = stack.client.submit(prompt="b", tenant="other")
+    flood[0].cancel()
+    assert job.result(timeout=30).text == expected_text("b")
