@@ -30,6 +30,7 @@ NAMES = [
     "neighbours",
     "ceilings",
     "archive",
+    "tenants",
 ]
 
 

@@ -32,6 +32,8 @@ from tokenq_schemas.fleet import ModelStatus
 from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest
 from tokenq_schemas.results import Choice, JobInfo, Result, Usage
 from tokenq_schemas.settings import Settings
+from tokenq_schemas.tenants import TenantInfo
+from tokenq_schemas.usage import UsageRow
 
 __all__ = [
     "ArchiveStatus",
@@ -72,11 +74,13 @@ __all__ = [
     "StreamReset",
     "Streamer",
     "StreamingStatus",
+    "TenantInfo",
     "TextStreamer",
     "Token",
     "TokenqError",
     "UnknownModel",
     "UnknownTenant",
     "Usage",
+    "UsageRow",
     "WaitTimeout",
 ]

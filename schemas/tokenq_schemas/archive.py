@@ -96,7 +96,7 @@ class ArchiveStatus(Record):
     waiting: int
     """Ended jobs that are not in the database yet."""
     deletes: int
-    """Deleted jobs that may still be in it."""
+    """Deleted jobs and erased tenants that may still be in it."""
     lag: float
     """Seconds that the oldest of either has waited."""
     stored: int

@@ -27,8 +27,8 @@ class Failure(Record):
     """Why a job failed or expired."""
 
     code: str
-    """`invalid_request`, `engine_error`, `formatter_error`, `storage_error`, `crashed` or
-    `timeout`."""
+    """`invalid_request`, `engine_error`, `formatter_error`, `storage_error`, `crashed`,
+    `budget_spent` or `timeout`."""
     message: str
 
 

@@ -57,6 +57,7 @@ class JobInfo(Record):
     status: State
     model: str
     priority: Priority
+    tenant: str | None = None
     attempts: int
     """1 once started, and one more for each crash that it came back from."""
     created_at: float

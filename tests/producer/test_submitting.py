@@ -172,7 +172,7 @@ def test_delete_leaves_nothing(idle, stack, redis_server):
     job = idle.submit(prompt="a" * 999, idempotency_key="k", timeout=99)
     job.delete()
     left = {key.split(":")[1] for key in redis_server.redis.keys(f"{stack.prefix}:*")}
-    assert left == {"models", "counts"}
+    assert left == {"models", "counts", "usage"}
 
 
 def test_only_ended_jobs_expire(idle, connect, stack, redis_server):

@@ -27,6 +27,8 @@ _COMMANDS = {
     "failed": ("listing", "List the failed jobs that have not been retried."),
     "retry": ("jobs", "Submit failed jobs again."),
     "batch": ("batch", "Run a file of requests and write a file of results."),
+    "tenant": ("tenants", "Register tenants, and manage their keys and limits."),
+    "usage": ("usage", "Print tokens by day, tenant and model."),
     "register": ("models", "Accept jobs for a model before its first worker starts."),
     "forget": ("models", "Stop accepting jobs for a model."),
 }
@@ -71,6 +73,9 @@ def _run(argv: list[str]) -> int:
         argv = ["--help" if word == "-h" else word for word in argv]
     for name, (module, summary) in _COMMANDS.items():
         function = getattr(import_module(f"tokenq.cli.{module}"), name) if name == argv[0] else None
+        if isinstance(function, typer.Typer):
+            app.add_typer(function, name=name)
+            continue
         app.command(
             name, short_help=summary, context_settings=passing_on if name == "dev" else None
         )(function or (lambda: None))

@@ -9,7 +9,7 @@ from tokenq.cli.common import RedisUrl
 
 def gateway(
     host: Annotated[
-        str, typer.Option(help="The address to listen on. Any but loopback needs TOKENQ_API_KEYS.")
+        str, typer.Option(help="The address to listen on. Any but loopback needs keys.")
     ] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")] = 8000,
     redis_url: RedisUrl = None,

@@ -21,10 +21,7 @@ def jobs(
     model: Annotated[
         str | None, typer.Option(metavar="NAME", help="The model, alias or adapter that it named.")
     ] = None,
-    tenant: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="A gateway key's: its job ids up to the first dot."),
-    ] = None,
+    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Only this tenant's.")] = None,
     since: Annotated[
         float | None,
         typer.Option(

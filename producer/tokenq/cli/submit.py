@@ -76,6 +76,7 @@ def submit(
         list[str] | None, Option(metavar="TEXT", help="Answer with one of these. Repeat it.")
     ] = None,
     priority: Annotated[Priority | None, _field("priority", "interactive|normal|batch")] = None,
+    tenant: Annotated[str | None, _field("tenant", "NAME")] = None,
     timeout: Annotated[float | None, _field("timeout", "SECONDS")] = None,
     idempotency_key: Annotated[str | None, _field("idempotency_key", "KEY")] = None,
     job_id: Annotated[str | None, _field("job_id", "ID")] = None,

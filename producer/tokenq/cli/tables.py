@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
+from pydantic import BaseModel
 from rich.console import Console, Group, OverflowMethod, RenderableType
 from rich.padding import Padding
 from rich.table import Table
@@ -13,14 +14,13 @@ from rich.text import Text
 from tokenq.terminal import one_line, write_json
 from tokenq_schemas.events import State
 from tokenq_schemas.fleet import ModelStatus, QueueStatus, WorkerReport
-from tokenq_schemas.output import Record
 from tokenq_schemas.requests import PRIORITIES
 from tokenq_schemas.results import JobInfo, Run
 
 if TYPE_CHECKING:
     from tokenq_schemas.openai.batches import BatchObject
 
-R = TypeVar("R", bound=Record)
+R = TypeVar("R", bound=BaseModel)
 _COLOURS = {
     **dict.fromkeys(("completed", "stopped", "ready"), "green"),
     **dict.fromkeys(("running", "in_progress", "loading", "draining"), "yellow"),
@@ -58,21 +58,23 @@ def stories(infos: Sequence[JobInfo]) -> RenderableType:
 def _jobs(
     infos: Sequence[JobInfo], told: Sequence[JobInfo], long_model: OverflowMethod
 ) -> RenderableType:
-    table = _table(["Job", "State", "Model", "Age", "Waited", "Ran", "Tries"], map(_job_row, infos))
-    table.columns[2].overflow = long_model
+    headers = ["Job", "State", "Model", "Age", "Waited", "Ran", "Tries", "Tenant"]
+    count = len(headers) - (not any(job.tenant for job in infos))
+    listed = table(headers[:count], (_job_row(job)[:count] for job in infos))
+    listed.columns[2].overflow = long_model
     errors = [
         Text(one_line(f"{job.job_id}: {job.error.code}: {job.error.message}"))
         for job in infos
         if job.error
     ]
     runs = [part for job in told for part in (Text(), *_runs(job))]
-    return Group(table, *runs, *([Text(), *errors] if errors else []))
+    return Group(listed, *runs, *([Text(), *errors] if errors else []))
 
 
 def _runs(job: JobInfo) -> Iterable[RenderableType]:
     yield Text(one_line(job.job_id), "bold")
     rows = (_run_row(run, job.status) for run in job.runs)
-    yield Padding.indent(_table(["Run", "Worker", "Started", "Ran", "Then"], rows), 2)
+    yield Padding.indent(table(["Run", "Worker", "Started", "Ran", "Then"], rows), 2)
 
 
 def _run_row(run: Run, status: State) -> list[object]:
@@ -86,11 +88,18 @@ def _job_row(job: JobInfo) -> list[object]:
     so_far = age if total is None else total
     ran = None if waited is None else so_far - waited
     times = (age, so_far if waited is None else waited, ran)
-    return [job.job_id, job.status, job.model, *map(duration, times), job.attempts]
+    return [
+        job.job_id,
+        job.status,
+        job.model,
+        *map(duration, times),
+        job.attempts,
+        job.tenant or "-",
+    ]
 
 
 def batches(found: Sequence["BatchObject"]) -> RenderableType:
-    return _table(["Batch", "State", "Input", "Age", "Rows", "Done", "Failed"], map(_batch, found))
+    return table(["Batch", "State", "Input", "Age", "Rows", "Done", "Failed"], map(_batch, found))
 
 
 def _batch(batch: "BatchObject") -> list[object]:
@@ -122,7 +131,7 @@ def _model(model: ModelStatus) -> Iterable[RenderableType]:
         yield Text("  No worker is up.", style="red")
         return
     headers = ["Worker", "State", "Jobs", "Slots", "Tokens/s", "Up"]
-    yield Padding.indent(_table(headers, map(_worker_row, model.workers)), 2)
+    yield Padding.indent(table(headers, map(_worker_row, model.workers)), 2)
 
 
 def _worker_row(worker: WorkerReport) -> list[object]:
@@ -135,18 +144,18 @@ def _queue(priority: str, queue: QueueStatus) -> str:
     return f"{queue.depth:,} {priority}{oldest}"
 
 
-def _table(headers: list[str], rows: Iterable[list[object]]) -> Table:
-    table = Table(box=None, pad_edge=False, header_style="dim")
+def table(headers: list[str], rows: Iterable[Sequence[object]]) -> Table:
+    drawn = Table(box=None, pad_edge=False, header_style="dim")
     for header in headers:
         # An id that is folded cannot be copied.
-        table.add_column(header, overflow="fold", no_wrap=header in ("Job", "State"))
+        drawn.add_column(header, overflow="fold", no_wrap=header in ("Job", "State"))
     for row in rows:
         cells = [Text(one_line(str(cell))) for cell in row]
         for header, cell in zip(headers, cells, strict=True):
             if header in ("State", "Then"):
                 cell.stylize(_COLOURS.get(cell.plain, ""))
-        table.add_row(*cells)
-    return table
+        drawn.add_row(*cells)
+    return drawn
 
 
 def duration(seconds: float | None) -> str:

@@ -3,12 +3,13 @@
 import re
 import time
 from contextlib import suppress
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from datetime import time as time_of_day
 
 import typer
 
 EXAMPLES = "90m, 2 days ago, yesterday, 14:30, 2027-01-31, 2027-01-31T14:30Z or Unix time"
+DAY_EXAMPLES = "2027-01-31, 2027-01, today, yesterday or 7d"
 
 _NUMBER = r"[0-9]+(?:\.[0-9]+)?"
 _SPAN = rf"({_NUMBER}) ?([a-z]+) ?"
@@ -31,10 +32,34 @@ def unix_time(text: str) -> float:
         # Shorter numbers are more likely a year, a date or a span that lacks its unit.
         if re.fullmatch(r"0|[0-9]{9,10}(\.[0-9]+)?", words):
             return float(words)
-        if re.fullmatch(rf"(?:{_SPAN})+", spans := words.removesuffix(" ago")):
-            return time.time() - sum(float(n) * _UNITS[u] for n, u in re.findall(_SPAN, spans))
+        if (ago := _span(words.removesuffix(" ago"))) is not None:
+            return time.time() - ago
         return _moment(words).timestamp()
     raise typer.BadParameter(f"{text!r:.60} is not a time such as {EXAMPLES}")
+
+
+def seconds(text: str) -> float:
+    with suppress(KeyError):
+        if (span := 0 if text == "0" else _span(text.lower().strip())) is not None:
+            return span
+    raise typer.BadParameter(f"{text!r:.60} is not a span such as 30s, 90m or 2 days")
+
+
+def utc_day(text: str) -> date:
+    words, now = " ".join(text.lower().split()), datetime.now(UTC)
+    with suppress(KeyError, ValueError, OverflowError):
+        if words in _DAYS_BACK:
+            return now.date() - timedelta(_DAYS_BACK[words])
+        if (ago := _span(words.removesuffix(" ago"))) is not None:
+            return (now - timedelta(seconds=ago)).date()
+        return date.fromisoformat(f"{words}-01" if re.fullmatch(r".{4}-..", words) else words)
+    raise typer.BadParameter(f"{text!r:.60} is not a day such as {DAY_EXAMPLES}")
+
+
+def _span(words: str) -> float | None:
+    if not re.fullmatch(rf"(?:{_SPAN})+", words):
+        return None
+    return sum(float(n) * _UNITS[unit] for n, unit in re.findall(_SPAN, words))
 
 
 def _moment(words: str) -> datetime:

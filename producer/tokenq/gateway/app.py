@@ -1,5 +1,6 @@
 """The gateway as an ASGI application."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -16,21 +17,24 @@ from tokenq.gateway.caller import JOB_HEADER, Gateway
 from tokenq.gateway.document import complete_document
 from tokenq.gateway.errors import ErrorBody, handle_errors
 from tokenq.gateway.guard import LocalOnly
+from tokenq.gateway.keyring import Keyring
 from tokenq.gateway.openai import routes
 from tokenq.gateway.settings import GatewaySettings
 from tokenq.gateway.streaming import StreamingApp
-from tokenq.gateway.tenants import Keyring
 from tokenq_schemas.settings import Settings
 
 
 def create_app(settings: GatewaySettings) -> FastAPI:
     shared = settings.model_dump(include=set(Settings.model_fields), exclude_unset=True)
     client = AsyncClient(**shared)
+    keyring = Keyring(client, settings)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         async with client:
+            watching = asyncio.create_task(keyring.watch())
             yield
+            watching.cancel()
 
     app = StreamingApp(
         title="tokenq",
@@ -41,7 +45,7 @@ def create_app(settings: GatewaySettings) -> FastAPI:
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.gateway = Gateway(settings, client, Keyring(settings.api_keys))
+    app.state.gateway = Gateway(settings, client, keyring)
     app.include_router(routes.router)
     app.include_router(jobs.router)
     app.state.storage = Storage(settings, client)
@@ -64,6 +68,6 @@ def create_app(settings: GatewaySettings) -> FastAPI:
             allow_headers=["*"],
             expose_headers=[JOB_HEADER, "location", "retry-after"],
         )
-    if not settings.api_keys:
-        app.add_middleware(LocalOnly, origins=settings.cors_origins)
+    if not (settings.api_keys or settings.require_keys):
+        app.add_middleware(LocalOnly, origins=settings.cors_origins, keyring=keyring)
     return app

@@ -10,10 +10,12 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from tokenq.async_client import AsyncClient, AsyncJob
 from tokenq.gateway.errors import ApiError, invalid
+from tokenq.gateway.keyring import Keyring
 from tokenq.gateway.settings import GatewaySettings
-from tokenq.gateway.tenants import Keyring, Tenant
+from tokenq.gateway.tenants import Tenant
 from tokenq_schemas.parsing import parse_json
 from tokenq_schemas.requests import Request as JobRequest
+from tokenq_store.redis import jobs
 
 JOB_HEADER = "x-job-id"
 
@@ -35,8 +37,13 @@ class Caller:
     tenant: Tenant
     http: Request
 
-    def job(self, job_id: str) -> AsyncJob:
-        return self.gateway.client.job(self.tenant.inner_id(job_id))
+    async def job(self, job_id: str) -> AsyncJob:
+        """One that it submitted, or else one that a native client submitted for its tenant."""
+        client, tenant = self.gateway.client, self.tenant
+        job = client.job(tenant.inner_id(job_id))
+        if tenant.name and job.id != job_id:
+            return client.job(await client.run(jobs.choose(job.id, job_id, tenant.name)))
+        return job
 
     async def submit(self, request: JobRequest) -> AsyncJob:
         return await self.gateway.client.submit(self.tenant.own(request))
@@ -67,13 +74,14 @@ class Caller:
 
 _Bearer = Annotated[
     HTTPAuthorizationCredentials | None,
-    Depends(HTTPBearer(scheme_name="key", description="From TOKENQ_API_KEYS.", auto_error=False)),
+    Depends(HTTPBearer(scheme_name="key", description="A tenant's key.", auto_error=False)),
 ]
 
 
 async def _key_holder(http: Request, bearer: _Bearer) -> Caller:
     gateway: Gateway = http.app.state.gateway
-    return Caller(gateway, gateway.keyring.holder(bearer.credentials if bearer else None), http)
+    tenant = await gateway.keyring.holder(bearer.credentials if bearer else None)
+    return Caller(gateway, tenant, http)
 
 
 async def _reader(
@@ -84,7 +92,7 @@ async def _reader(
     if not token:
         return await _key_holder(http, bearer)
     gateway: Gateway = http.app.state.gateway
-    return Caller(gateway, gateway.keyring.issuer(token, http.path_params["job_id"]), http)
+    return Caller(gateway, await gateway.keyring.issuer(token, http.path_params["job_id"]), http)
 
 
 KeyHolder = Annotated[Caller, Depends(_key_holder)]

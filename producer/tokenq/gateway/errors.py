@@ -75,6 +75,12 @@ def invalid(message: str) -> ApiError:
     return ApiError(400, "invalid_request", message, param)
 
 
+def _out_of_budget(message: str, limit: str | None = None) -> ApiError:
+    problem = ApiError(429, "insufficient_quota", message, limit)  # OpenAI's word
+    problem.headers["x-should-retry"] = "false"
+    return problem
+
+
 def translate(error: Exception) -> ApiError:
     match error:
         case ApiError():
@@ -95,15 +101,16 @@ def translate(error: Exception) -> ApiError:
         case errors.JobFailed(result=result) if result.error:
             if result.error.code == "invalid_request":
                 return invalid(result.error.message)
+            if result.error.code == "budget_spent":
+                return _out_of_budget(result.error.message)
             return ApiError(500, result.error.code, result.error.message)
         case errors.NotAllowed():
             return ApiError(403, "not_allowed", str(error), error.limit)
         case errors.LimitReached():
             problem = ApiError(429, "limit_reached", str(error), error.limit)
-            problem.headers["retry-after"] = str(math.ceil(error.retry_after))
             if isinstance(error, errors.BudgetSpent):
-                problem.code = "insufficient_quota"  # OpenAI's word
-                problem.headers["x-should-retry"] = "false"
+                problem = _out_of_budget(str(error), error.limit)
+            problem.headers["retry-after"] = str(math.ceil(error.retry_after))
             return problem
         case errors.RedisFull():
             log.error("%s", error)

@@ -17,11 +17,11 @@ from tokenq_schemas.errors import TokenqError, WaitTimeout
 from tokenq_schemas.events import Event
 from tokenq_schemas.requests import parse_request
 from tokenq_schemas.results import JobInfo, Result
+from tokenq_store.redis.tenants import MAX_TOKEN_LIFETIME
 
 router = APIRouter(prefix="/v1/jobs", tags=["Jobs"], responses=documented(404))
 
 MAX_WAIT = 300
-MAX_TOKEN_LIFETIME = 86400
 _UNCACHED = {"cache-control": "no-store"}
 _RECONNECT = b"retry: 1000\n\n"
 
@@ -53,7 +53,7 @@ async def submit(caller: KeyHolder, idempotency_key: Annotated[str, Header()] = 
 
 @router.get("", response_model=JobPage)
 async def list_jobs(caller: KeyHolder, wanted: Annotated[JobFilter, Query()]) -> Response:
-    """The key's jobs, the latest submitted first. Those that have ended need an archiver."""
+    """The tenant's jobs, the latest submitted first. Those that have ended need an archiver."""
     tenant = caller.tenant.name or wanted.tenant
     page = JobPage(jobs=[], cursor=None)
     if wanted.tenant in (None, tenant):
@@ -73,7 +73,7 @@ async def read(
     ] = 0,
 ) -> Response:
     """The job's state and, once it has ended, its result."""
-    job = caller.job(job_id)
+    job = await caller.job(job_id)
     if wait:
         with suppress(WaitTimeout):
             if result := await unless(hold(caller, grace=0), _result_of(caller, job, wait)):
@@ -98,7 +98,7 @@ async def events(
     last_event_id: Annotated[int, Header(ge=0, description="Takes the place of `after`.")] = 0,
 ) -> Response:
     """The job's events, from the start or from where the reader left off."""
-    job = caller.job(job_id)
+    job = await caller.job(job_id)
     ended = (await job.status()).ended
     return Deferred(lambda send: _forward(caller, job, last_event_id or after, ended, send))
 
@@ -106,21 +106,21 @@ async def events(
 @router.post("/{job_id}/stop", response_model=Result)
 async def stop(caller: KeyHolder, job_id: str) -> Response:
     """End the job now and keep its output so far."""
-    await (job := caller.job(job_id)).stop()
+    await (job := await caller.job(job_id)).stop()
     return _shown(caller, await _result_of(caller, job))
 
 
 @router.post("/{job_id}/cancel", response_model=Result)
 async def cancel(caller: KeyHolder, job_id: str) -> Response:
     """End the job now and discard its output."""
-    await (job := caller.job(job_id)).cancel()
+    await (job := await caller.job(job_id)).cancel()
     return _shown(caller, await _result_of(caller, job))
 
 
 @router.delete("/{job_id}", status_code=204)
 async def delete(caller: KeyHolder, job_id: str) -> None:
     """Cancel the job if it has not ended, and remove all that is stored of it."""
-    await caller.job(job_id).delete()
+    await (await caller.job(job_id)).delete()
 
 
 @router.post("/{job_id}/token")
@@ -130,7 +130,7 @@ async def token(
     ttl: Annotated[int, Query(ge=1, le=MAX_TOKEN_LIFETIME, description="Seconds.")] = 900,
 ) -> ReadToken:
     """A token with which a browser can read this job and do nothing else."""
-    await caller.job(job_id).status()
+    await (await caller.job(job_id)).status()
     token, expires_at = caller.tenant.token(job_id, ttl)
     return ReadToken(token=token, expires_at=expires_at)
 

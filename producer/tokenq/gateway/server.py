@@ -4,7 +4,7 @@ import gc
 import resource
 import socket
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import uvicorn
 from fastapi import FastAPI
@@ -13,7 +13,9 @@ from tokenq.gateway.app import create_app
 from tokenq.gateway.settings import GatewaySettings
 from tokenq_schemas.errors import TokenqError
 from tokenq_schemas.openai.requests import DIALECTS
+from tokenq_store.redis import tenants
 from tokenq_store.redis.address import is_loopback
+from tokenq_store.redis.connection import Store
 
 
 class _Server(uvicorn.Server):
@@ -25,8 +27,9 @@ class _Server(uvicorn.Server):
 
 def serve(host: str, port: int, redis_url: str | None) -> None:
     settings = GatewaySettings(redis_url=redis_url) if redis_url else GatewaySettings()
-    if not (settings.api_keys or is_loopback(host)):
-        raise TokenqError(f"to listen on {host} the gateway needs keys: set TOKENQ_API_KEYS")
+    if not is_loopback(host):
+        _check_keys(host, settings)
+        settings.require_keys = True
     _check_port(host, port)
     _allow_many_connections()
     config = uvicorn.Config(
@@ -47,6 +50,23 @@ def serve(host: str, port: int, redis_url: str | None) -> None:
     gc.freeze()
     with suppress(KeyboardInterrupt):
         _Server(config).run()
+
+
+def _check_keys(host: str, settings: GatewaySettings) -> None:
+    """Without any, it would refuse every caller."""
+    if settings.require_keys is False:
+        raise TokenqError(f"to listen on {host} the gateway needs keys: unset TOKENQ_REQUIRE_KEYS")
+    if settings.api_keys or settings.require_keys:
+        return
+    advice = f"to listen on {host} it needs keys: run `tokenq tenant add`, or set TOKENQ_API_KEYS"
+    try:
+        with closing(Store(settings)) as store:
+            is_keyed = store.run(tenants.find("")).is_keyed
+    except TokenqError as error:
+        error.add_note(advice)
+        raise
+    if not is_keyed:
+        raise TokenqError(advice)
 
 
 def _check_port(host: str, port: int) -> None:

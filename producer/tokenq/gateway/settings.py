@@ -23,7 +23,9 @@ _Origin = Annotated[str, Field(pattern=r"^[a-z][a-z0-9+.-]*://[^/*A-Z]+$")]
 
 class GatewaySettings(DatabaseSettings):
     api_keys: Annotated[list[_Key], NoDecode, _Split] = Field(default=[], repr=False)
-    """Separated by commas. Each key sees only its own jobs. Required beyond loopback."""
+    """Separated by commas. Each is the key of a tenant of its own."""
+    require_keys: bool | None = None
+    """Default: beyond loopback, with `api_keys`, and once the fleet has given out a key."""
     cors_origins: Annotated[list[_Origin], NoDecode, _Split] = Field(default=[])
     """Origins of the web pages that may call the gateway, such as `https://app.example.com`."""
     keep_alive: float = Field(default=3, gt=0)

@@ -1,42 +1,41 @@
-"""Keeps API keys apart without storing anything.
-
-Each key yields a namespace. Whatever the core shares between callers (job ids, idempotency keys,
-the engine's prefix cache) is put under it on the way in, and job ids lose it on the way out.
-"""
+"""Keeps callers apart. A tenant's job ids get its namespace on the way in and lose it going out."""
 
 import hashlib
 import time
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Self
 
 import jwt
 
-from tokenq.gateway.errors import ApiError, invalid
-from tokenq_schemas.ids import new_job_id
-from tokenq_schemas.requests import JobFields
-
-R = TypeVar("R", bound=JobFields)
-
-MAX_JOB_ID = 180
-"""Characters: what a namespace leaves of a job id."""
+from tokenq_schemas.ids import is_configured, namespace_of
+from tokenq_schemas.tenants import R, own
+from tokenq_store.redis.tenants import CONFIGURED, TenantRecord
 
 
 @dataclass(frozen=True)
 class Tenant:
-    namespace: str
+    name: str | None
+    """None where the gateway needs no key."""
     secret: bytes = field(repr=False)
+    key_id: str = CONFIGURED
+    """Of the key that the caller sent."""
+    models: list[str] | None = None
+    """The only ones that it may use."""
 
     @classmethod
-    def of(cls, key: str) -> "Tenant":
-        # Stretched, because tokens and namespaces are seen by people who must not guess the key.
+    def of(cls, key: str) -> Self:
+        """For a key in TOKENQ_API_KEYS."""
+        # Stretched, because tokens and names are seen by people who must not guess the key.
         derived = hashlib.scrypt(key.encode(), salt=b"tokenq", n=2**12, r=8, p=1, dklen=40)
-        return cls(f"key{derived[:8].hex()}.", derived[8:])
+        return cls(f"key{derived[:8].hex()}", derived[8:])
+
+    @classmethod
+    def registered(cls, record: TenantRecord, key_id: str = "") -> Self:
+        return cls(record.name, bytes.fromhex(record.secret), key_id, record.models)
 
     @property
-    def name(self) -> str | None:
-        """As a list of jobs is filtered by it. None where the gateway has no keys."""
-        return self.namespace.rstrip(".") or None
+    def namespace(self) -> str:
+        return namespace_of(self.name)
 
     def inner_id(self, job_id: str) -> str:
         """Takes either form, as webhooks and Flower show the inner one."""
@@ -47,14 +46,14 @@ class Tenant:
 
     def own(self, request: R) -> R:
         """The request as the core gets it."""
-        if not self.namespace:
+        request = own(request, self.name)
+        if not (self.name and is_configured(self.name)):
             return request
-        if len(request.job_id or "") > MAX_JOB_ID:
-            raise invalid(f"job_id: the limit is {MAX_JOB_ID} characters")
-        job_id, key = request.job_id, request.idempotency_key
+        # In the form that its stored jobs have, so that a repeated submit finds them.
+        key = request.idempotency_key
         return request.model_copy(
             update={
-                "job_id": self.inner_id(job_id) if job_id else new_job_id(self.namespace),
+                "tenant": None,  # its id tells
                 "idempotency_key": key and self._private(key),
                 "cache_salt": self._private(request.cache_salt or ""),
             }
@@ -62,45 +61,14 @@ class Tenant:
 
     def token(self, job_id: str, lifetime: int) -> tuple[str, int]:
         """A token for reading one job, and the Unix time at which it expires."""
-        claims = {"sub": self.outer_id(job_id), "exp": (expires := int(time.time()) + lifetime)}
-        return jwt.encode(claims, self.secret, "HS256", {"kid": self.namespace}), expires
+        expires = int(time.time()) + lifetime
+        claims = {"sub": self.outer_id(job_id), "exp": expires, "key": self.key_id}
+        signer = {"kid": f"{self.name}." if self.name else ""}
+        return jwt.encode(claims, self.secret, "HS256", signer), expires
 
     def _private(self, name: str) -> str:
         return hashlib.blake2b(name.encode(), key=self.secret, digest_size=20).hexdigest()
 
 
-_ANYONE = Tenant("", bytes(32))
-"""The caller of a gateway with no keys. Its tokens grant nothing that is not already open."""
-
-
-class Keyring:
-    def __init__(self, keys: Iterable[str]) -> None:
-        self._by_key = {_digest(key): Tenant.of(key) for key in keys}
-        self._by_namespace = {t.namespace: t for t in self._by_key.values() or [_ANYONE]}
-
-    def holder(self, key: str | None) -> Tenant:
-        if not self._by_key:
-            return _ANYONE
-        if tenant := self._by_key.get(_digest(key or "")):
-            return tenant
-        message = "the API key is wrong" if key else "send an API key: `Authorization: Bearer KEY`"
-        raise ApiError(401, "invalid_api_key", message)
-
-    def issuer(self, token: str, job_id: str) -> Tenant:
-        """The tenant that made this token for this job."""
-        try:
-            tenant = self._by_namespace[jwt.get_unverified_header(token)["kid"]]
-            subject = tenant.outer_id(job_id)
-            jwt.decode(
-                token, tenant.secret, ["HS256"], {"require": ["exp", "sub"]}, subject=subject
-            )
-        except jwt.ExpiredSignatureError:
-            raise ApiError(401, "token_expired", "the token has expired: get a new one") from None
-        except (jwt.InvalidTokenError, KeyError):
-            raise ApiError(401, "invalid_token", "the token is not one for this job") from None
-        return tenant
-
-
-def _digest(key: str) -> bytes:
-    """Keys are looked up by their hash, so that the time taken says nothing about them."""
-    return hashlib.sha256(key.encode()).digest()
+ANYONE = Tenant(None, bytes(32))
+"""The caller of a gateway that needs no key. Its tokens grant nothing that is not already open."""

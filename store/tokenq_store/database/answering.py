@@ -1,16 +1,21 @@
 """Answers what clients ask of the archive through Redis."""
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 from sqlalchemy import Connection
 
 from tokenq_schemas.archive import JobFilter, cursor_at
-from tokenq_store.database import jobs
+from tokenq_schemas.usage import UsageFilter
+from tokenq_store.database import jobs, tenants
 from tokenq_store.database.connection import Database
 from tokenq_store.redis import archiving
+from tokenq_store.redis.archiving import Listed
 from tokenq_store.redis.connection import Store
 from tokenq_store.redis.records import INFO_FIELDS, JobRecord
 
-_PAGE_BYTES = 1024 * 1024
+_Page = tuple[list[Listed], object]
+"""Its rows, and the cursor of the next."""
+
+_PAGE_BYTES, _USAGE_ROWS = 1024 * 1024, 2000
 _LARGE_BYTES = 32 * 1024
 """Such jobs are put back one by one, as they are read, or a few hundred could fill Redis."""
 
@@ -22,7 +27,10 @@ def answer_some(store: Store, database: Database, archive_id: str) -> bool:
     with database.reading() as connection:
         _put_back(store, connection, asked)
         for question, (kind, wanted) in asked.lists.items():
-            page = _page(connection, kind, wanted, asked.now)
+            if kind == "usage":
+                page = _usage(connection, *from_json(wanted))
+            else:
+                page = _jobs(connection, kind, JobFilter.model_validate_json(wanted), asked.now)
             store.run(archiving.answer(asked, question, *page))
     return True
 
@@ -39,15 +47,20 @@ def _put_back(store: Store, connection: Connection, asked: archiving.Questions) 
     store.run(archiving.settle_rest(asked, restored, large))
 
 
-def _page(
-    connection: Connection, kind: str, wanted: JobFilter, now: int
-) -> tuple[list[tuple[str, str]], str | None]:
+def _jobs(connection: Connection, kind: str, wanted: JobFilter, now: int) -> _Page:
     places = (jobs.to_retry if kind == "failed" else jobs.newest)(connection, wanted, now)
     shown = {place[1]: place for place in places[: wanted.limit]}
     listed, size = [], 0
     for job_id, record in jobs.records(connection, list(shown)):
         fields = dict.fromkeys(INFO_FIELDS) | from_json(record)
-        listed.append((job_id, JobRecord(job_id, 0, fields).info().model_dump_json()))
-        if (size := size + len(listed[-1][1])) > _PAGE_BYTES:
+        info = JobRecord(job_id, 0, fields).info()
+        listed.append(Listed(job_id, info.tenant or "", fields["created"], info.model_dump_json()))
+        if (size := size + len(listed[-1].json)) > _PAGE_BYTES:
             return listed, cursor_at(shown[job_id])
     return listed, cursor_at(places[wanted.limit - 1]) if len(places) > wanted.limit else None
+
+
+def _usage(connection: Connection, wanted: object, after: list[object] | None) -> _Page:
+    rows = tenants.usage_page(connection, UsageFilter.model_validate(wanted), after, _USAGE_ROWS)
+    listed = [Listed("", row.tenant, 1, to_json(row)) for row in rows]
+    return listed, rows[-1].place if len(rows) == _USAGE_ROWS else None

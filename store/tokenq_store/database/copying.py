@@ -3,10 +3,10 @@
 import time
 from secrets import token_hex
 
-from tokenq_store.database import jobs
+from tokenq_store.database import erasing, jobs, tenants
 from tokenq_store.database.backends import padding
 from tokenq_store.database.connection import Database
-from tokenq_store.redis import archive, archiving
+from tokenq_store.redis import archive, archiving, archiving_tenants
 from tokenq_store.redis.archiving import AT_ONCE, Upkeep
 from tokenq_store.redis.connection import Store
 
@@ -28,8 +28,12 @@ class Copier:
             self._chores_at = time.monotonic() + _CHORES_EVERY
         if chores_due or self._is_keeping_up:
             self._keep_up()
-        status = self._store.run(archive.status())
-        has_work = chores_due or (status and (status.waiting or status.deletes))
+        left = self._store.run(archive.backlog())
+        if left and left.lacks_tenants:
+            self._restore_tenants()
+        has_work = chores_due or (
+            left and (left.waiting or left.deletes or left.changed_tenants or left.tenants_to_erase)
+        )
         return bool(has_work and self._take_turn(prune=chores_due)) or self._is_keeping_up
 
     @property
@@ -45,6 +49,17 @@ class Copier:
             rows = jobs.names_after(connection, after, AT_ONCE)
             self._upkeep = self._store.run(archiving.upkeep(self._archive_id, after, rows))
 
+    def _restore_tenants(self) -> None:
+        run = self._store.run
+        with self._database.writing() as connection:  # with the lock, for the same reason
+            if (restoring := run(archiving_tenants.begin_restoring(self._archive_id))) is None:
+                return
+            for spent in tenants.spent_earlier(connection, restoring):
+                run(archiving_tenants.restore_spent(restoring, spent))
+            for rows in tenants.everyone(connection):
+                run(archiving_tenants.restore_tenants(rows))
+            run(archiving_tenants.end_restoring(restoring))
+
     def _take_turn(self, prune: bool) -> bool:
         with self._database.writing() as connection:
             turn = self._store.run(archiving.take(self._archive_id, self._turn_name), retry_for=0)
@@ -54,11 +69,18 @@ class Copier:
             # A job that is copied again replaces its row.
             removed = jobs.remove(connection, [*turn.deletes, *expired, *(j.id for j in turn.jobs)])
             jobs.add(connection, turn.jobs, padding(connection))
-        if removed or self._has_traces:
+            changes, is_erased = self._store.run(archiving_tenants.take(), retry_for=0), False
+            tenants.store(connection, changes)
+            if changes.to_erase:
+                erased, is_erased = erasing.erase_some(connection, *changes.to_erase)
+                removed += erased
+        if removed or is_erased or self._has_traces:
             self._has_traces = True  # also if scrubbing raises
             self._has_traces = not self._database.scrub()
         self._store.run(archiving.release(turn, removed))
-        if expired:
+        self._store.run(archiving_tenants.release(changes, is_erased))
+        if expired or changes.has_more:
             self._chores_at = 0
         has_large_jobs = sum(job.size for job in turn.jobs) > 1024 * 1024
-        return bool(expired) or has_large_jobs or AT_ONCE in (len(turn.deletes), len(turn.taken))
+        is_full = AT_ONCE in (len(turn.deletes), len(turn.taken))
+        return bool(expired) or has_large_jobs or is_full or changes.has_more

@@ -28,7 +28,7 @@ def _row(job: ArchivedJob, padding: bytes) -> dict[str, Any]:
         "format": int(fields["format"]),
         "status": fields["state"],
         "model": _storable(fields["model"]),
-        "tenant": tenant_of(job.id),
+        "tenant": fields.get("tenant") or tenant_of(job.id),
         "created": int(fields["created"]),
         "ended": int(fields["ended"]),
         "expires": job.expires,
@@ -55,6 +55,12 @@ def remove(connection: Connection, ids: Sequence[str]) -> list[Names]:
 
 def expired(connection: Connection, now: int, most: int) -> list[str]:
     query = select(jobs.c.id, jobs.c.size).where(jobs.c.expires <= now).order_by(jobs.c.expires)
+    rows = connection.execute(query.limit(most)).all()
+    return next(_in_groups(rows, 16 * _BYTES_AT_ONCE), [])
+
+
+def of_tenant(connection: Connection, tenant: str, until: int, most: int) -> list[str]:
+    query = select(jobs.c.id, jobs.c.size).where(jobs.c.tenant == tenant, jobs.c.created <= until)
     rows = connection.execute(query.limit(most)).all()
     return next(_in_groups(rows, 16 * _BYTES_AT_ONCE), [])
 

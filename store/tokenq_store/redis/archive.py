@@ -1,7 +1,7 @@
 """What clients ask of the archive. It all goes through Redis, where an archiver answers."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from secrets import token_hex
 from typing import Literal, NamedTuple
@@ -15,7 +15,7 @@ ListKind = Literal["list", "failed"]
 """By time of submit; or the failed jobs that have not been retried, by time of failure."""
 
 _QUESTIONS_PER_CALL = 256
-_DELETE_SECONDS = 2
+_A_MOMENT = 2
 _START_ONE = "start one with `tokenq archiver`"
 _REASONS = {
     "up": "no archiver has answered: see the log of `tokenq archiver`",
@@ -31,7 +31,7 @@ class Name(NamedTuple):
     """A job's id, or its idempotency key."""
 
 
-class _State(NamedTuple):
+class Backlog(NamedTuple):
     archivers: list[tuple[str, str]]
     waiting: int
     deletes: int
@@ -39,20 +39,23 @@ class _State(NamedTuple):
     stored: int
     has_scanned: int
     is_deleting: int
+    changed_tenants: int
+    tenants_to_erase: int
+    lacks_tenants: int
 
     @property
     def is_working(self) -> bool:
         return any(not problem for _, problem in self.archivers)
 
 
-def _state(deleted_id: str = "", pause: Pause | None = None) -> Operation[_State | None]:
+def backlog(deleted_id: str = "", pause: Pause | None = None) -> Operation[Backlog | None]:
     reply = yield Call("archive_status", deleted_id, pause=pause)
-    return _State(*reply) if reply else None
+    return Backlog(*reply) if reply else None
 
 
 def status() -> Operation[ArchiveStatus | None]:
     """None if the fleet has no archive."""
-    if (state := (yield from _state())) is None:
+    if (state := (yield from backlog())) is None:
         return None
     return ArchiveStatus(
         archivers=[
@@ -60,7 +63,7 @@ def status() -> Operation[ArchiveStatus | None]:
             for name, problem in sorted(state.archivers)
         ],
         waiting=state.waiting,
-        deletes=state.deletes,
+        deletes=state.deletes + state.tenants_to_erase,
         lag=state.lag_us / 1e6,
         stored=state.stored,
     )
@@ -88,25 +91,47 @@ def dismiss(job_id: str) -> Operation[None]:
 
 def page(kind: ListKind, wanted: JobFilter) -> Operation[JobPage | None]:
     """Of archived jobs only. None if the fleet has no archive."""
-    [answer] = yield from _ask([f"{kind}:{token_hex(8)}:{wanted.model_dump_json()}"])
-    return None if answer == "absent" else JobPage.model_validate_json(answer)
+    answer = yield from ask(kind, wanted.model_dump_json())
+    return JobPage.model_validate_json(answer) if answer else None
+
+
+def ask(kind: ListKind | Literal["usage"], wanted: str) -> Operation[str | None]:
+    """A page as JSON. None if the fleet has no archive."""
+    [answer] = yield from _ask([f"{kind}:{token_hex(8)}:{wanted}"])
+    return None if answer == "absent" else answer
 
 
 def until_whole() -> Operation[None]:
     """Waits until each ended job is in the archive or on its way there, so that a list has all."""
     since, pause = time.monotonic(), None
-    while (state := (yield from _state(pause=pause))) and not state.has_scanned:
+    while (state := (yield from backlog(pause=pause))) and not state.has_scanned:
         why = "is still being filled: try again" if state.archivers else f"is away: {_START_ONE}"
         pause = Pause(since, ArchiveUnavailable(f"the archive {why}"), not state.is_working)
 
 
 def until_deleted(job_id: str) -> Operation[None]:
     """Gives a working archiver a moment to remove the job, which it does in any case."""
+    yield from _give_a_moment(lambda state: state.is_deleting, job_id)
+
+
+def until_stored() -> Operation[None]:
+    """The same, to store the changes to tenants."""
+    yield from _give_a_moment(lambda state: state.changed_tenants)
+
+
+def until_erased() -> Operation[bool]:
+    """Waits for as long as an archiver works on erasing tenants. Returns whether it is done."""
+    while (state := (yield from backlog())) and state.tenants_to_erase and state.is_working:
+        yield from _give_a_moment(lambda state: state.tenants_to_erase)
+    return not (state and state.tenants_to_erase)
+
+
+def _give_a_moment(is_left: Callable[[Backlog], int], deleted_id: str = "") -> Operation[None]:
     pause = Pause(time.monotonic(), ArchiveUnavailable(), is_outage=False)
     with suppress(RedisUnavailable):
-        while time.monotonic() < pause.since + _DELETE_SECONDS:
-            state = yield from _state(job_id, pause)
-            if not (state and state.is_deleting and state.is_working):
+        while time.monotonic() < pause.since + _A_MOMENT:
+            state = yield from backlog(deleted_id, pause)
+            if not (state and is_left(state) and state.is_working):
                 return
 
 
@@ -141,10 +166,8 @@ def _ask(
             return [answers[question] for question in questions]
         kind, _, subject = open_ones[replies.index("asked")].partition(":")
         what = {"job": f"job {subject}", "key": "a job with this idempotency key"}.get(kind)
-        error = ArchiveUnavailable(
-            f"{f'{what} may be' if what else 'ended jobs are'} in the archive, but"
-            f" {problem or _REASONS[word]}"
-        )
+        held = f"{what} may be" if what else "usage is" if kind == "usage" else "ended jobs are"
+        error = ArchiveUnavailable(f"{held} in the archive, but {problem or _REASONS[word]}")
         if word in ("down", "troubled") and not outwait_outage:
             raise error
         pause = Pause(since, error, is_outage=word not in ("up", "none"))

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
-from tokenq_schemas.archive import JobFilter
 from tokenq_store.redis import jobs
 from tokenq_store.redis.archived import ArchivedJob, Names
 from tokenq_store.redis.outputs import Staged
@@ -105,8 +105,8 @@ class Questions:
     """The names of jobs to put back even if they are large."""
     ids: list[str] = field(default_factory=list)
     key_digests: list[str] = field(default_factory=list)
-    lists: dict[str, tuple[str, JobFilter]] = field(default_factory=dict)
-    """The kind and filter of each question for a list."""
+    lists: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """The kind of each question for a list, and what it wants as JSON."""
 
 
 def questions(archive_id: str) -> Operation[Questions | None]:
@@ -117,7 +117,7 @@ def questions(archive_id: str) -> Operation[Questions | None]:
         if kind in ("job", "key"):
             (asked.ids if kind == "job" else asked.key_digests).append(subject)
         else:
-            asked.lists[text] = kind, JobFilter.model_validate_json(subject.partition(":")[2])
+            asked.lists[text] = kind, subject.partition(":")[2]
     return asked if texts else None
 
 
@@ -140,9 +140,17 @@ def settle_rest(asked: Questions, restored: set[str], large: set[str]) -> Operat
             yield Call("archive_answer", asked.now, word, to_json(list(which)))
 
 
+class Listed(NamedTuple):
+    """A row of an answer, and what tells whether it has been deleted or erased meanwhile."""
+
+    job_id: str
+    tenant: str
+    created: int
+    json: str | bytes
+
+
 def answer(
-    asked: Questions, question: str, listed: Sequence[tuple[str, str]], cursor: str | None
+    asked: Questions, question: str, listed: Sequence[Listed], cursor: object
 ) -> Operation[None]:
-    """`listed` has the id of each job, and its JobInfo as JSON."""
-    flat = (part for job in listed for part in job)
+    flat: Iterable[Any] = chain.from_iterable(listed)
     yield Call("archive_answer", asked.now, to_json(cursor), to_json([question]), *flat)

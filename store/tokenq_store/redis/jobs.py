@@ -90,6 +90,19 @@ def fetch(job_id: str, names: tuple[str, ...]) -> Operation[JobRecord]:
     return record
 
 
+def choose(job_id: str, other_id: str, tenant: str) -> Operation[str]:
+    """`job_id`, unless there is no such job and `other_id` is one of the tenant's."""
+    if (yield from fetch_some_live([job_id], ("state",))) != [None]:
+        return job_id
+    with suppress(ArchiveUnavailable):  # then whatever is done with `job_id` says so
+        names = [archive.Name("job", job_id)]
+        if (yield from archive.recall([], names, outwait_outage=False)) == ["absent"]:
+            [other] = yield from fetch_many([other_id], ("tenant",))
+            if other and other.fields["tenant"] == tenant:
+                return other_id
+    return job_id
+
+
 def request(job_id: str) -> Operation[dict[str, Any] | None]:
     stored = (yield from fetch(job_id, ("request",))).fields["request"]
     return dict(from_json(stored)) if stored else None

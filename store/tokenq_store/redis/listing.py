@@ -7,7 +7,6 @@ from pydantic_core import to_json
 from tokenq_schemas.archive import JobFilter, JobPage, Place, cursor_at, place_at
 from tokenq_schemas.errors import ArchiveUnavailable
 from tokenq_schemas.events import State
-from tokenq_schemas.ids import tenant_of
 from tokenq_schemas.results import JobInfo
 from tokenq_store.redis import archive, jobs, models
 from tokenq_store.redis.records import INFO_FIELDS
@@ -73,7 +72,7 @@ def _place(info: JobInfo) -> Place:
 
 
 def _still_matches(info: JobInfo, wanted: JobFilter) -> bool:
-    return wanted.status in (None, info.status) and wanted.tenant in (None, tenant_of(info.job_id))
+    return wanted.status in (None, info.status) and wanted.tenant in (None, info.tenant)
 
 
 def _infos(ids: list[str]) -> Operation[dict[str, JobInfo]]:

@@ -8,6 +8,7 @@ from pydantic_core import from_json
 from tokenq_schemas.errors import TokenqError
 from tokenq_schemas.events import State
 from tokenq_schemas.folding import Fields, fold
+from tokenq_schemas.ids import tenant_of
 from tokenq_schemas.results import JobInfo, Result
 
 FORMAT = 2
@@ -41,13 +42,13 @@ RESULT_FIELDS = (
     *INFO_FIELDS,
     "progress",  # `Progress` as JSON
     "output",  # once ended, a JSON list of events to fold; see output.lua
-    "generated",  # its tokens, where `output` holds fewer
+    "generated",  # its tokens, unless its worker completed it
 )
 WHOLE_FIELDS = (
     *RESULT_FIELDS,
     "request",  # JSON; once ended, only if it failed or the archive keeps requests
     "fingerprint",  # the request's SHA-1, by which a repeated submit is known
-    "key",  # its idempotency key
+    "key",  # its idempotency key, after its tenant and a space if it names one
     "choices",  # if more than one
     "seq",  # that of `done`
     "result_ttl",  # if the submitter set it
@@ -70,6 +71,11 @@ LIVE_FIELDS = (
     "last_fence",  # of the claim under which someone else ended it
     "history",  # see doubt.lua
     "reserved",  # see memory.lua
+    "footprint",  # see footprint.lua
+    "holds",  # see limits.lua
+    "allowance",
+    "charged",  # tokens that its tenant has been charged for while it ran
+    "overspent",  # it is `due` as its tenant's budget was used up before it could start
     "widest",  # see log.lua
     "parts",  # see output.lua
     "parts_name",
@@ -113,6 +119,10 @@ class JobRecord:
     @property
     def state(self) -> State:
         return State(self.fields["state"])
+
+    @property
+    def tenant(self) -> str | None:
+        return self.fields.get("tenant") or tenant_of(self.id)
 
     @property
     def lacks_output(self) -> bool:
@@ -179,6 +189,7 @@ class JobRecord:
             "status": fields["state"],
             "model": fields["model"],
             "priority": fields["priority"],
+            "tenant": self.tenant,
             "attempts": int(fields["crashes"] or 0) + bool(fields["started"]),
             "created_at": created / 1e6,
             "runs": self._runs(),

@@ -8,16 +8,9 @@ from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
 from tokenq_schemas import limits
-from tokenq_schemas.errors import (
-    InvalidRequest,
-    JobConflict,
-    QueueFull,
-    RedisFull,
-    TokenqError,
-    UnknownModel,
-)
+from tokenq_schemas.errors import InvalidRequest, TokenqError
 from tokenq_schemas.events import State
-from tokenq_schemas.ids import NewJobId, new_job_id
+from tokenq_schemas.ids import NewJobId, namespace_of, new_job_id, tenant_of
 from tokenq_schemas.parsing import check_items
 from tokenq_schemas.prefixes import BYTES_PER_TOKEN, prefix_hashes, prompt_bytes
 from tokenq_schemas.requests import (
@@ -30,8 +23,9 @@ from tokenq_schemas.requests import (
     salt_of,
 )
 from tokenq_schemas.settings import Settings
-from tokenq_schemas.sizes import result_bytes
+from tokenq_schemas.sizes import output_tokens, result_bytes
 from tokenq_store.redis import archive, jobs
+from tokenq_store.redis.refusals import error_of
 from tokenq_store.redis.scripts import CALL_BYTES, Call, Operation
 
 
@@ -46,6 +40,10 @@ class Row(NamedTuple):
     @property
     def job_id(self) -> str:
         return self.head.partition(" ")[0]
+
+    @property
+    def tenant(self) -> str:
+        return self.head.split(" ")[9]
 
 
 _ROWS_PER_CALL = 500
@@ -80,17 +78,18 @@ class RowMaker:
         tokens = size // BYTES_PER_TOKEN + 1
         origin = "new" if isinstance(job_id, NewJobId) else "own"
         fingerprint = sha1(body, usedforsecurity=False).hexdigest()
+        tenant = request.tenant or (request.job_id and tenant_of(job_id))
         head = (
             f"{job_id} {origin} {request.priority} {kind_of(request)} {tokens}"
-            f" {result_bytes(request, tokens)} {fingerprint} {prefix}"
-            f" {request.tenant or ''} {model}"
+            f" {output_tokens(request)} {result_bytes(request, tokens)} {fingerprint} {prefix}"
+            f" {tenant or ''} {model}"
         )
         return Row(head, body, to_json(options) if options else b"")
 
     def _options(self, request: Request) -> dict[str, Any]:
         options = self._retention.copy()
-        if request.idempotency_key:
-            options["key"] = request.idempotency_key
+        if key := request.idempotency_key:
+            options["key"] = f"{request.tenant} {key}" if request.tenant else key
         if request.timeout:
             options["timeout"] = request.timeout
         if request.queue_timeout:
@@ -134,7 +133,7 @@ def _submit_rows(rows: list[Row], accepted: list[str]) -> Operation[None]:
         if not refusal:
             return
         if refusal != ["archived"]:
-            raise _refusal_error(refusal)
+            raise error_of(refusal)
         rows = rows[len(ids) :]
         yield from archive.recall(_names(rows[0]), [n for row in rows[1:] for n in _names(row)])
 
@@ -160,13 +159,15 @@ def _in_calls(rows: list[Row]) -> Iterator[list[Row]]:
 
 
 def retry(make_row: RowMaker, job_id: str) -> Operation[str]:
-    record = yield from jobs.fetch(job_id, ("state", "model", "request", "created"))
+    record = yield from jobs.fetch(job_id, ("state", "model", "request", "created", "tenant"))
     if record.state is not State.FAILED:
         raise TokenqError(f"job {job_id} is {record.state}: only a failed job can be retried")
     request = from_json(record.fields["request"]) | {
         "model": record.fields["model"],
         "idempotency_key": f"retry:{job_id}:{record.fields['created']}",
     }
+    if (namespace := namespace_of(record.tenant)) and job_id.startswith(namespace):
+        request["job_id"] = new_job_id(namespace)  # as a gateway would name it
     new_id = yield from submit(make_row(parse_request(request)))
     while (yield Call("retried", job_id)) == "unknown":  # it has left Redis meanwhile
         if (yield from jobs.fetch_many([job_id], ("state",))) == [None]:
@@ -178,47 +179,5 @@ def resolve_model(name: str | None, kind: Kind) -> Operation[str]:
     """The model that a job with this name, or none, would get. Raises as its submit would."""
     model, refusal = yield Call("resolve", name or "", kind)
     if refusal:
-        raise _refusal_error(refusal)
+        raise error_of(refusal)
     return str(model)
-
-
-def _refusal_error(refusal: list[Any]) -> TokenqError:
-    match refusal:
-        case ["conflict", job_id]:
-            return JobConflict(
-                f"job {job_id} already has this job_id or idempotency_key, for a different request"
-                " or model"
-            )
-        case ["full", limit, used, active, result]:
-            return RedisFull(
-                f"Redis's maxmemory of {limit / 1e6:,.1f} MB has no room for a result of up to"
-                f" {result / 1e6:,.3f} MB and its events, beside {used / 1e6:,.1f} MB in use and"
-                f" {active} unfinished jobs: retry later, lower max_tokens, or raise maxmemory"
-            )
-        case ["unknown_model", name, models, aliases]:
-            return _unknown_model(name, sorted(models + aliases))
-        case ["wrong_kind", name, "embed"]:
-            return InvalidRequest(f"model: {name} makes embeddings and cannot generate text")
-        case ["wrong_kind", name, _]:
-            return InvalidRequest(f"model: {name} generates text and cannot make embeddings")
-        case _:
-            _, model, priority, depth, oldest_age = refusal
-            # The queue turns over in about the age of its oldest job. Wait for 1% of that.
-            retry_after = min(max(round(oldest_age / 1e6 / 100), 1), 60)
-            return QueueFull(
-                f"{depth} {priority} jobs are waiting for {model}: retry in {retry_after} s, add"
-                " workers, or raise TOKENQ_MAX_QUEUED",
-                retry_after,
-                model,
-                priority,
-            )
-
-
-def _unknown_model(name: str, known: list[str]) -> UnknownModel:
-    if not known:
-        return UnknownModel(
-            "no worker has registered a model in this Redis: start one with `tokenq dev` or"
-            " `tokenq worker --model NAME`"
-        )
-    problem = f"unknown model {name!r}" if name else "there are several models"
-    return UnknownModel(f"{problem}: set model or TOKENQ_MODEL to one of {', '.join(known)}")

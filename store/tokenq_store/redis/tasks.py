@@ -32,6 +32,7 @@ class Verdict(NamedTuple):
     detail: str | bytes | float
     """For each kind: the message less its request, the failure as JSON, the Unix time at which
     it is due, the priority whose queue is full."""
+    tenant: str = ""
 
 
 class Unreported(NamedTuple):

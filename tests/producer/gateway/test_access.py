@@ -8,7 +8,8 @@ import pytest
 
 from harness.gateway import data_of
 from harness.processes import wait_until
-from tokenq.gateway.tenants import MAX_JOB_ID, Tenant
+from tokenq.gateway.tenants import Tenant
+from tokenq_schemas.tenants import MAX_JOB_ID
 from tokenq_worker.engines.fake import expected_text
 
 APP = "https://app.example.com"

@@ -56,7 +56,8 @@ class EventBuffer:
         decoded = from_json(f"[{text}]")
         self.earlier += decoded
         self.size += len(text)
-        self._tokens[0] += sum(len(event.get("token_ids", ())) for event in decoded)
+        for event in decoded:
+            self._tokens[0] = _tokens_after(self._tokens[0], event["type"] == "reset", event)
 
     def add(self, delta: Fields) -> None:
         self.pending.append(delta)
@@ -193,7 +194,7 @@ class EventBuffer:
         self.size += len(event)
         self._events.append(event)
         self._uncollected += len(event) + EVENT_COST
-        self._tokens.append(self._tokens[-1] + len(fields.get("token_ids", ())))
+        self._tokens.append(_tokens_after(self._tokens[-1], kind == b"reset", fields))
 
     def _refuse(self, code: str, message: str) -> None:
         if not self._refused:
@@ -204,3 +205,8 @@ class EventBuffer:
         if self.ending is None:
             self.ending = how, detail
             self._notify(self)
+
+
+def _tokens_after(before: int, is_reset: bool, event: Fields) -> int:
+    """As the result counts them. A job's choices are reset together."""
+    return 0 if is_reset else before + len(event.get("token_ids", ()))

@@ -60,7 +60,7 @@ async def embeddings(caller: KeyHolder) -> Response:
 
 @router.get("/models")
 async def models(caller: KeyHolder) -> ModelList:
-    """Every model and adapter that takes jobs, whether or not a worker is up for it."""
+    """Every model and adapter that takes the caller's jobs, whether or not a worker is up."""
     return ModelList(
         data=[
             Model(
@@ -71,6 +71,7 @@ async def models(caller: KeyHolder) -> ModelList:
             )
             for model in await caller.gateway.client.models()
             for name in (model.name, *model.aliases)
+            if name in (caller.tenant.models or [name])
         ]
     )
 

@@ -1,21 +1,24 @@
 #!lua flags=allow-oom
--- Answers questions with a word or with a list of jobs. Safe to repeat.
+-- Answers questions with a word or with a list of jobs or of usage. Safe to repeat.
 -- Arguments: the time at which they were taken; `absent`, `large`, or the list's cursor as JSON; the
---   questions as a JSON list; then the id and JobInfo of each job.
+--   questions as a JSON list; then for each row: its job's id or '', its tenant or '', its time of
+--   submit or 1, and the row as JSON.
 --include archiver
 local read_at, cursor, questions = tonumber(ARGV[2]), ARGV[3], cjson.decode(ARGV[4])
 local word = (cursor == 'absent' or cursor == 'large') and cursor
 local KEPT_MILLISECONDS = 2000
 
 local function page_for(question)
-  local jobs, is_for_retry = {}, question:find('^failed:')
-  for i = 5, #ARGV, 2 do
-    local id = ARGV[i]
-    if not (is_deleted(id, read_at) or (is_for_retry and load(id, 'retried').retried)) then
-      jobs[#jobs + 1] = ARGV[i + 1]
+  local rows, kind = {}, question:match('^%a+')
+  for i = 5, #ARGV, 4 do
+    local id, tenant, created, row = unpack(ARGV, i, i + 3)
+    if not ((id ~= '' and is_deleted(id, read_at)) or (tenant ~= '' and is_erased(tenant, created, read_at))
+      or (kind == 'failed' and load(id, 'retried').retried)) then
+      rows[#rows + 1] = row
     end
   end
-  return '{"cursor":' .. cursor .. ',"jobs":[' .. table.concat(jobs, ',') .. ']}'
+  local name = kind == 'usage' and 'rows' or 'jobs'
+  return '{"cursor":' .. cursor .. ',"' .. name .. '":[' .. table.concat(rows, ',') .. ']}'
 end
 
 for _, question in ipairs(is_too_late(read_at) and {} or questions) do

@@ -8,17 +8,7 @@
 --also without writes
 --include archive
 local needed = tonumber(ARGV[2])
-local STARTING_SECONDS = 2
 local is_new, answers = false, {}
-
--- A Redis that has just come back empty has yet to hear from its archivers, if it has any.
-local function is_starting()
-  if has_archive() or redis.call('EXISTS', key('models')) == 1 then
-    return false
-  end
-  local info = redis.pcall('INFO', 'server')
-  return type(info) == 'string' and tonumber(info:match('uptime_in_seconds:(%d+)')) < STARTING_SECONDS
-end
 
 local function look(question, is_needed)
   local kind, subject = question:match('^(%a+):(.*)')

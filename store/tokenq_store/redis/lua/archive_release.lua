@@ -5,7 +5,7 @@
 -- Arguments: the turn's name, then three JSON lists: {names, expiry} of each row that was removed,
 --   {id, version} of each delete, and {id, version} of each job, with its names and expiry if it
 --   was there to be stored.
---include archiver
+--include archiver footprint
 local turn = ARGV[2]
 local removed, deletes, jobs = cjson.decode(ARGV[3]), cjson.decode(ARGV[4]), cjson.decode(ARGV[5])
 local STAYS = 60 * SECOND -- after its end, for those who read a result as soon as it is there
@@ -16,17 +16,25 @@ end
 
 local function let_go(id, expires)
   local record = key('job', id)
-  local job = load(id, 'ended', 'key', 'doubt', 'widest', 'log_ttl')
+  local job = load(id, 'ended', 'key', 'doubt', 'widest', 'log_ttl', 'tenant', 'footprint')
   if not job.ended then
     return
   end
   redis.call('HSET', record, 'archived', expires)
   redis.call('ZREM', key('failed'), id)
+  drop_footprint(job)
   local is_small = redis.call('HEXISTS', record, 'output') == 1
   local log_ends = is_small and redis.call('PEXPIRETIME', key('log', id)) * 1000
     or job.ended + (job.log_ttl or config.log_ttl) * SECOND
   -- These two are all that a reader of the log needs of the record.
   local leaves = (job.doubt or job.widest) and log_ends or math.min(log_ends, job.ended + STAYS)
+  if tenant_of(job) and log_ends > leaves then
+    local logs, ms = logs_of(tenant_of(job)), math.max(math.ceil((log_ends - now) / 1000), 1)
+    prune(logs, now)
+    redis.call('ZADD', logs, log_ends, id)
+    redis.call('PEXPIRE', logs, ms, 'NX')
+    redis.call('PEXPIRE', logs, ms, 'GT')
+  end
   if is_small then
     redis.call('ZREM', key('unfolded'), id)
     expire_record_at(job, math.max(leaves / 1000, 1))

@@ -25,7 +25,9 @@ end
 
 local function restore(id, expires, record, request, staged, count, last)
   local fields, present = cjson.decode(record), load(id, 'created', 'parts_name')
-  local is_wanted = not (is_too_late(read_at) or is_deleted(id, read_at))
+  local tenant = tenant_of({ id = id, tenant = fields.tenant })
+  local is_wanted = not (is_too_late(read_at) or is_deleted(id, read_at)
+    or is_erased(tenant, fields.created, read_at))
     and (present.created or fields.created) == fields.created
   if count ~= '0' and present.parts_name ~= staged and (present.created or not is_wanted) then
     redis.call('UNLINK', key('output', staged))

@@ -2,19 +2,22 @@
 -- Records what became of messages that take_tasks.lua leased. Safe to repeat.
 -- Arguments: model, then for each: id, and `adopted` with the message less its request, or
 --   `refused` with the failure as JSON, or `later` with the Unix time at which it is due, or
---   `overflow` with the priority whose queue is full.
+--   `overflow` with the priority whose queue is full; and its tenant or ''.
 --include finish
 local model = ARGV[2]
 local inbox = key('inbox', model)
 
-for i = 3, #ARGV, 3 do
-  local id, verdict, detail = unpack(ARGV, i, i + 2)
+for i = 3, #ARGV, 4 do
+  local id, verdict, detail, tenant = unpack(ARGV, i, i + 3)
   local task = key('task', id)
   local taken, revoked, failure = unpack(redis.call('HMGET', task, 'taken', 'revoked', 'failure'))
   if verdict == 'adopted' and (revoked or failure or not taken) then
     finish(id, 'cancelled') -- it was called off while it was being submitted
   end
   if redis.call('ZREM', inbox, id) == 1 and taken then
+    if tenant ~= '' then -- by which it is erased
+      redis.call('HSET', task, 'tenant', tenant)
+    end
     if verdict == 'adopted' then
       redis.call('HSET', task, 'message', detail)
       -- The same request may have had this id before, and then submitting changed nothing.

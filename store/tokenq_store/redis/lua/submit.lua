@@ -1,14 +1,14 @@
 #!lua
 -- Queues jobs in order, up to the first that is refused. Safe to repeat.
 -- Arguments: for each job: its head, its request, and rarer options as JSON or ''. The head has,
---   joined by spaces: id, `own` if that is the caller's or `new`, priority, kind, estimated tokens,
---   estimated bytes of its result, the request's SHA-1, prefix hashes or '', tenant or '', and
---   model or ''.
+--   joined by spaces: id, `own` if that is the caller's or `new`, priority, kind, estimated tokens
+--   of its prompt and of its output, estimated bytes of its result, the request's SHA-1, prefix
+--   hashes or '', tenant or '', and model or ''.
 -- Returns: {accepted job ids, refusal}, where refusal is empty or {word, details...}.
 -- Events: Celery's task-sent, for the front of the queue.
---include routing announce doubt resolve memory archive
+--include routing announce doubt resolve memory archive limits registry
 local FIELDS = 3
-local HEAD = '^(%S+) (%a+) (%a+) (%a+) (%d+) (%d+) (%x+) (%x*) (%S*) (.*)'
+local HEAD = '^(%S+) (%a+) (%a+) (%a+) (%d+) (%d+) (%d+) (%x+) (%x*) (%S*) (.*)'
 local ANNOUNCED_DEPTH = 1000 -- a deeper backlog would only flush Flower's history
 local RECORD = key('job', '')
 
@@ -121,11 +121,19 @@ local function flush(queue)
   end
 end
 
+-- A gateway's job, which has its tenant's namespace, may have been on its way when that was removed.
+local function removal_refusal(id, tenant)
+  local in_namespace = id:find('^ten%x+%.') and id:find('.', 1, true) == 20
+  if in_namespace and redis.call('EXISTS', key('tenant', tenant)) == 0 then
+    return may_lack_tenants() and { 'not_restored' } or { 'not_allowed', 'tenant' }
+  end
+end
+
 local NO_OPTIONS = {}
 
 local function submit(position, head, request, options)
-  local id, origin, priority, kind, size, result_bytes, fingerprint, prefix, tenant, model_name =
-    head:match(HEAD)
+  local id, origin, priority, kind, size, output, result_bytes, fingerprint, prefix, tenant,
+    model_name = head:match(HEAD)
   local stored = RECORD_BYTES + #request + #options + 2 * #prefix
   options = options == '' and NO_OPTIONS or cjson.decode(options)
   models[model_name] = models[model_name] or resolve(model_name)
@@ -139,7 +147,10 @@ local function submit(position, head, request, options)
     return same and earlier, { 'conflict', earlier }
   end
 
+  local limits = tenant ~= '' and limits_of(tenant)
   local refusal = model_refusal(model, model_name, kind)
+    or (limits and limit_refusal(tenant, limits, model.name, priority))
+    or (tenant ~= '' and removal_refusal(id, tenant))
   if refusal then
     return nil, refusal
   end
@@ -149,7 +160,7 @@ local function submit(position, head, request, options)
     local oldest = redis.call('ZRANGE', queue.waiting, 0, 0, 'WITHSCORES')[2] or now
     return nil, { 'queue_full', model.base, priority, depth, now - oldest % HANDED_BACK }
   end
-  refusal = account and reserve(account, stored, result_bytes)
+  refusal = account and reserve(account, stored, result_bytes, tenant)
   if refusal then
     return nil, refusal
   end
@@ -165,7 +176,11 @@ local function submit(position, head, request, options)
     'size', size, 'prefix', prefix, 'history', account and account.history or history(),
     'fingerprint', fingerprint, unpack(account and { 'reserved', result_bytes } or NO_OPTIONS))
   if tenant ~= '' then
-    redis.call('HSET', RECORD .. id, 'tenant', tenant)
+    redis.call('HSET', RECORD .. id, 'tenant', tenant,
+      unpack(account and { 'footprint', ('inf %d'):format(stored + result_bytes) } or NO_OPTIONS))
+  end
+  if limits then
+    hold(id, tenant, limits, size, output)
   end
   if options ~= NO_OPTIONS then
     store_options(id, options, created)

@@ -64,8 +64,8 @@ local function receive(message)
   end
 end
 
-each(function()
-  return redis.call('ZRANGEBYSCORE', inbox, '-inf', now, 'LIMIT', 0, 1)[1]
+each(function() -- half the room, or one tenant's tasks that wait for a limit could keep out all new ones
+  return room > 32 and redis.call('ZRANGEBYSCORE', inbox, '-inf', now, 'LIMIT', 0, 1)[1]
 end, lease)
 
 for _, priority in ipairs(PRIORITIES) do

@@ -11,8 +11,9 @@
 --include hand_back ahead
 local LINE = '((%S+) (%S+)) (%d+),(%d+) ([^\n]+)'
 local NOTE_FIELDS = 6
+local ALLOWANCE_STEP = 64 -- tokens; see limits.lua
 
-local refused, lengths = {}, {}
+local refused, lengths, allowances, outgrown = {}, {}, {}, {}
 local some_lease_ran_out = redis.call('ZCOUNT', key('leases'), '-inf', now) > 0
 
 -- The length of the job's log, or nil if this claim, "id fence", cannot write after `seq`.
@@ -21,8 +22,9 @@ local function writable(claim, id, fence, seq)
   if length == false then
     return
   elseif not length then
-    length = redis.call('HGET', key('job', id), 'fence') == fence
-      and redis.call('XLEN', key('log', id))
+    local job = redis.call('HMGET', key('job', id), 'fence', 'allowance')
+    length = job[1] == fence and redis.call('XLEN', key('log', id))
+    allowances[claim] = job[2]
     if length and some_lease_ran_out then
       doubt_unless_held(load(id, 'history'))
     end
@@ -48,6 +50,9 @@ for claim, id, fence, seq, tokens, event in ARGV[2]:gmatch(LINE) do
   if writable(claim, id, fence, before) == before then
     publish(id, seq, event, tokens)
     lengths[claim] = before + 1
+    if allowances[claim] and tonumber(tokens) > tonumber(allowances[claim]) then
+      outgrown[id] = tonumber(tokens)
+    end
   end
 end
 
@@ -78,8 +83,20 @@ for first = 3, #ARGV, NOTE_FIELDS do
       catch_up(id)
     end
   elseif news == 'generated' and load(id, 'last_fence').last_fence == fence then
-    redis.call('HSET', key('job', id), 'generated', detail)
-    copy_again(id)
+    count_late_tokens(id, detail)
+  end
+end
+
+for id, generated in pairs(outgrown) do
+  local job = load(id, 'fence', 'tenant', 'progress', 'holds', 'charged')
+  if job.fence then
+    local tokens = tokens_in(job.progress) + generated
+    local is_spent = settle(job, job.tenant, tokens)
+    redis.call('HSET', key('job', id), 'holds', 0, 'charged', tokens, 'allowance', generated + ALLOWANCE_STEP)
+    if is_spent then
+      fail_overspent(id)
+      refused[#refused + 1] = { id, job.fence, 'fenced', 0 }
+    end
   end
 end
 return refused

@@ -7,8 +7,11 @@ from pydantic_core import to_json
 
 from tokenq_schemas.errors import (
     ArchiveUnavailable,
+    BudgetSpent,
     InvalidRequest,
     JobConflict,
+    LimitReached,
+    NotAllowed,
     QueueFull,
     RedisFull,
     TokenqError,
@@ -80,8 +83,9 @@ class Adopter:
             log.error("cannot read a Celery task", job_id=task_id[:200], **without_text(error))
             return _refusal("invalid_request", f"cannot read the message: {type(error).__name__}")
         if eta is not None and eta > now:
-            return Verdict("later", min(eta, expires or eta))
-        return await self._submit(row, now) or Verdict("adopted", remainder)
+            return Verdict("later", min(eta, expires or eta), row.tenant)
+        verdict = await self._submit(row, now) or Verdict("adopted", remainder)
+        return verdict._replace(tenant=row.tenant)
 
     async def _submit(self, row: Row, now: float) -> Verdict | None:
         """Returns why there is no job, if there is none."""
@@ -90,12 +94,17 @@ class Adopter:
         try:
             await service.store.run(submit(row), 0)
         except QueueFull as full:
-            return Verdict("overflow", full.priority) if full.model == service.model else later
+            is_ours = full.model == service.model and not row.tenant  # whose room is watched
+            return Verdict("overflow", full.priority) if is_ours else later
+        except BudgetSpent as error:
+            return _refusal("budget_spent", str(error))
+        except LimitReached as error:
+            return Verdict("later", now + error.retry_after)
         except (RedisFull, ArchiveUnavailable):
             return later
         except UnknownModel as error:  # while the engine loads, it may be one of our adapters
             return later if service.phase == "loading" else _invalid(row.job_id, error)
-        except (InvalidRequest, JobConflict) as error:
+        except (InvalidRequest, JobConflict, NotAllowed) as error:
             return _invalid(row.job_id, error)
         return None
 

@@ -4,6 +4,7 @@
 -- `archive:waiting`    jobs to copy, by when they last changed
 -- `archive:deletes`    jobs to remove from it, by when they were deleted
 -- `archive:names`      when each own id and idempotency key in it expires, by its hash
+-- `archive:erasing`    tenants to erase from it, by the time up to which
 -- `archive:questions`  what clients want of it, by when an archiver should next take that up
 --
 -- A job's names are `job:<id>` and `key:<SHA-1 of its idempotency key>`. A record that is in the
@@ -12,6 +13,8 @@
 local ARCHIVE, NAMES = key('archive'), key('archive', 'names')
 local QUESTIONS, REPORTS = key('archive', 'questions'), key('archive', 'archivers')
 local TO_COPY, TO_DELETE = key('archive', 'waiting'), key('archive', 'deletes')
+local CHANGED_TENANTS, TO_ERASE = key('archive', 'tenants'), key('archive', 'erasing')
+local STARTING_SECONDS = 2
 local ARCHIVERS_CHANNEL = key(ARCHIVERS, config.db)
 local archive_fields
 
@@ -38,6 +41,15 @@ local function has_archive()
   return archive().exists
 end
 
+-- A Redis that has just come back empty has yet to hear from its archivers, if it has any.
+local function is_starting()
+  if has_archive() or redis.call('EXISTS', key('models')) == 1 then
+    return false
+  end
+  local info = redis.pcall('INFO', 'server')
+  return type(info) == 'string' and tonumber(info:match('uptime_in_seconds:(%d+)')) < STARTING_SECONDS
+end
+
 local function key_name(idempotency_key)
   return 'key:' .. redis.sha1hex(idempotency_key)
 end
@@ -49,6 +61,16 @@ end
 -- As in ids.py.
 local function is_generated(id)
   return redis.sha1hex(id:sub(-32, -7)):sub(1, 6) == id:sub(-6)
+end
+
+-- Of a job that is loaded with its `tenant`. As in ids.py.
+local function tenant_of(job)
+  return job.tenant or job.id:match('^(key' .. ('[0-9a-f]'):rep(16) .. ')%.')
+end
+
+-- A tenant's archived jobs whose logs outlast their records, by when the logs go.
+local function logs_of(tenant)
+  return key('archive', 'logs:' .. tenant)
 end
 
 -- For a name that no job in Redis has: whether only an archiver can say if there is such a job.

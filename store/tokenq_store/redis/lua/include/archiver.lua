@@ -1,8 +1,8 @@
 --include archive
 
--- What the archivers' own scripts share. `archive:erased` holds the jobs that lately left the
--- database, by when, since an archiver may have read one just before. `archive:leaving` holds the
--- archived jobs that an expiry alone would not remove properly, by when they are to go.
+-- What the archivers' own scripts share. `archive:erased` holds the jobs and tenants that lately
+-- left the database, by when, since an archiver may have read one just before. `archive:leaving`
+-- holds the archived jobs that an expiry alone would not remove properly, by when they are to go.
 local LEAVING = key('archive', 'leaving')
 local ERASED, TURN = key('archive', 'erased'), key('archive', 'turn')
 local ERASED_FOR = 60 * SECOND
@@ -21,6 +21,12 @@ end
 local function is_deleted(id, read_at)
   return redis.call('ZSCORE', TO_DELETE, id)
     or (tonumber(redis.call('ZSCORE', ERASED, id)) or 0) >= read_at
+end
+
+-- The same for a tenant's data from the time `created`.
+local function is_erased(tenant, created, read_at)
+  return tenant and ((tonumber(redis.call('ZSCORE', TO_ERASE, tenant)) or 0) >= tonumber(created)
+    or (tonumber(redis.call('ZSCORE', ERASED, 'tenant ' .. tenant)) or 0) >= read_at)
 end
 
 local function is_too_late(read_at)

@@ -1,4 +1,4 @@
---include queue loads announce log output follow_up doubt archive
+--include queue loads announce log output follow_up doubt archive limits
 local FINISH_COST = 4096
 local SHORT_LOG = 2048 -- events
 local WORTH_FOLDING = 16
@@ -17,7 +17,7 @@ local function output_from_log(job)
   return not more and '[' .. table.concat(events, ',') .. ']'
 end
 
-local function retain(job, state, has_output)
+local function retain(job, state, output)
   local record = key('job', job.id)
   local result_ttl, gone = job.result_ttl or config.result_ttl, '+inf'
   if result_ttl ~= 'never' then
@@ -27,12 +27,12 @@ local function retain(job, state, has_output)
     if job.key then
       redis.call('PEXPIRE', key('idempotency', job.key), ms)
     end
-    if not has_output then
+    if not output then
       redis.call('PEXPIRE', key('log', job.id), ms)
       redis.call('HSET', record, 'expires', math.ceil(gone))
     end
   end
-  local log_ms = has_output and expire_log(job)
+  local log_ms = output and expire_log(job)
   if job.reserved then
     release(job.reserved)
     if log_ms then
@@ -41,14 +41,16 @@ local function retain(job, state, has_output)
   end
   if state == 'failed' then
     redis.call('ZADD', key('failed'), gone, job.id)
-    return
   elseif not job.fingerprint then -- an older client submitted it
     local request = redis.call('HGET', record, 'request') or ''
     redis.call('HSET', record, 'fingerprint', redis.sha1hex(request))
     spend(2 * #request)
   end
-  if not archive().keep_requests then
+  if state ~= 'failed' and not archive().keep_requests then
     redis.call('HDEL', record, 'request') -- only a failed job can be retried
+  end
+  if job.footprint then
+    keep_footprint(job, output and #output or job.reserved, result_ttl)
   end
 end
 
@@ -58,7 +60,8 @@ local function finish(id, state, output, failure)
   local record = key('job', id)
   local job = load(id, 'state', 'base', 'model', 'priority', 'created', 'started', 'prefix', 'size',
     'worker', 'crashes', 'fingerprint', 'key', 'result_ttl', 'log_ttl', 'fence', 'history',
-    'widest', 'reserved', 'tenant', 'pool', unpack(FOLLOW_UP_FIELDS))
+    'widest', 'reserved', 'tenant', 'pool', 'progress', 'holds', 'charged', 'footprint',
+    unpack(FOLLOW_UP_FIELDS))
   spend(FINISH_COST + (job.size or 0) / 2) -- freeing a request takes time too
   redis.call('ZREM', key('leases'), id)
   redis.call('ZREM', key('deadlines'), id)
@@ -74,8 +77,9 @@ local function finish(id, state, output, failure)
   if job.fence and not output then -- its worker may yet report tokens that it had not published
     redis.call('HSET', record, 'last_fence', job.fence)
   end
-  if state == 'cancelled' then
-    redis.call('HSET', record, 'generated', logged_tokens(id))
+  local generated = logged_tokens(id)
+  if not output then
+    redis.call('HSET', record, 'generated', generated)
   end
   output = state == 'cancelled' and '[]' or output or output_from_log(job)
   local seq, done = publish_next(id,
@@ -88,7 +92,9 @@ local function finish(id, state, output, failure)
     redis.call('HSET', record, 'error', failure)
   end
   redis.call('HDEL', record, 'fence', 'prefix', 'size', 'sequences', 'due', 'deadline', 'history',
-    'reserved', 'pool', 'formatter', 'strikes', 'reached')
+    'reserved', 'pool', 'formatter', 'strikes', 'reached', 'holds', 'charged', 'allowance',
+    'overspent')
+  count_usage(job, generated)
   redis.call('UNLINK', key('ahead', id))
   retain(job, state, output)
 
@@ -102,8 +108,17 @@ local function failure_of(code, message)
   return cjson.encode({ code = code, message = message })
 end
 
+local function fail_overspent(id)
+  finish(id, 'failed', nil, failure_of('budget_spent', "its tenant's token budget was used up"))
+end
+
+-- For a job that is `due`.
 local function expire(id)
-  finish(id, 'expired', nil, failure_of('timeout', load(id, 'started').started
+  local job = load(id, 'started', 'overspent')
+  if job.overspent then
+    return fail_overspent(id)
+  end
+  finish(id, 'expired', nil, failure_of('timeout', job.started
     and 'its timeout ran out before it finished' or 'its timeout ran out in the queue'))
 end
 

@@ -18,9 +18,12 @@ local function copy_record(id, copy, fields)
   redis.call('PEXPIRE', copy, ABANDONED / 1000)
 end
 
+local function webhook_queue(endpoint, model)
+  return delivery_queue('webhook:' .. endpoint .. '@' .. model)
+end
+
 local function webhook_entry(job)
-  return delivery_queue('webhook:' .. job.webhook .. '@' .. job.base),
-    table.concat({ job.id, job.state, job.ended }, ' ')
+  return webhook_queue(job.webhook, job.base), table.concat({ job.id, job.state, job.ended }, ' ')
 end
 
 local function queue_webhook(id)
@@ -30,7 +33,7 @@ local function queue_webhook(id)
     prune(queue, now - ABANDONED)
     redis.call('ZADD', queue, 'NX', now, entry)
     redis.call('PEXPIRE', queue, ABANDONED / 1000)
-    copy_record(id, key('delivery', entry), INFO_FIELDS)
+    copy_record(id, key('delivery', entry), INFO_FIELDS .. ' webhook')
   end
 end
 

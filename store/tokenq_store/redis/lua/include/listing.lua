@@ -1,5 +1,6 @@
 -- Which jobs a list wants: ARGV[2] is a JSON object with `earliest`, `before` (a time of submit and
 -- an id) and, if it filters by them, `status`, `model` and `tenant`.
+--include archive
 local wanted = cjson.decode(ARGV[2])
 local AT_ONCE = 1000
 
@@ -15,10 +16,10 @@ end
 
 -- Adds {time of submit, id} to `places` if the job is wanted.
 local function consider(places, id)
-  if wanted.tenant and id:sub(1, #wanted.tenant + 1) ~= wanted.tenant .. '.' then
+  local job = load(id, 'state', 'model', 'created', 'tenant')
+  if wanted.tenant and tenant_of(job) ~= wanted.tenant then
     return
   end
-  local job = load(id, 'state', 'model', 'created')
   local created, before = tonumber(job.created), wanted.before
   if created and created >= wanted.earliest
     and (created < before[1] or (created == before[1] and precedes(id, before[2])))

@@ -5,6 +5,7 @@
 -- Should more pile up, those of ended jobs go early: `logs` holds them by when they would expire.
 -- In a fleet with an archive, results do not last either. Should more of those pile up than there
 -- is room for, as the archiver is away, the jobs of an `overbooked` Redis wait to be claimed.
+-- The last tenth of the room is for the tenants that have little in Redis, so none shuts others out.
 local SUBMIT_UP_TO, KEEP_LOGS_UP_TO = 0.9, 0.95 -- of maxmemory
 local FOR_BUFFERS = 2 * CALL_BYTES -- of workers' connections and calls
 local LOG_TIMES_RESULT = 10
@@ -12,7 +13,7 @@ local LEAST_FOR_LOGS, SHARE_FOR_LOGS = 256 * 1024 * 1024, 0.25
 local SHARE_FOR_RESULTS = 0.25 -- with an archive
 local LOG_STAYS = 60 * SECOND -- after its job's end, even if a submit wants its room
 local ACCOUNT_HOLDS, AMPLE_SHARE = SECOND / 100, 0.1
---include queue archive
+--include queue archive footprint
 
 -- maxmemory and the bytes in use, or nil if there is no limit or an ACL forbids INFO.
 local function memory()
@@ -82,7 +83,7 @@ local function open_account()
 end
 
 -- Books a job that takes `stored` bytes now and `result` at its end, or returns a refusal.
-local function reserve(account, stored, result)
+local function reserve(account, stored, result, tenant)
   local results = account.bytes + result
   local for_logs = math.max(LEAST_FOR_LOGS, account.limit * SHARE_FOR_LOGS)
   local for_results = math.max(result, account.limit * SHARE_FOR_RESULTS)
@@ -90,11 +91,18 @@ local function reserve(account, stored, result)
   local excess = account.used + stored + (is_overbooked and for_results or results)
     + math.min(results * LOG_TIMES_RESULT, for_logs) + FOR_BUFFERS - account.limit * SUBMIT_UP_TO
   if excess > -account.limit * AMPLE_SHARE then
-    local freed = drop_logs(excess, LOG_STAYS)
+    local own = tenant ~= '' and footprint_of(tenant) or 0
+    local to_spare = own > 0 and math.min(4 * (own + stored + result), account.limit * AMPLE_SHARE) or 0
+    local freed = drop_logs(excess + to_spare, LOG_STAYS)
     account.used, account.holds_until = account.used - freed, 0
     if excess > freed then
       return { 'full', account.limit, account.used, account.jobs, tonumber(result) }
+    elseif excess + to_spare > freed then
+      return { 'limit', 'memory', own, 0 }
     end
+  end
+  if tenant ~= '' then
+    add_footprint(tenant, 'inf', stored + result)
   end
   account.is_overbooked = account.is_overbooked or is_overbooked
   account.used, account.bytes, account.jobs = account.used + stored, results, account.jobs + 1

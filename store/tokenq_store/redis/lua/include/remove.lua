@@ -4,7 +4,8 @@
 local function remove(id, keep_log)
   local record = key('job', id)
   local job = load(id, 'ended', 'result_ttl', 'log_ttl', 'parts', 'parts_name', 'widest',
-    unpack(FOLLOW_UP_FIELDS))
+    'tenant', 'footprint', unpack(FOLLOW_UP_FIELDS))
+  drop_footprint(job)
   if job.ended then -- freeing is about ten times as fast as moving
     local bytes = redis.call('HSTRLEN', record, 'request') + redis.call('HSTRLEN', record, 'output')
     spend((bytes + (job.parts or 0) * CALL_BYTES) / 10 + (job.widest or 0) * 4)

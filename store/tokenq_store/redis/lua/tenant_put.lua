@@ -1,0 +1,23 @@
+#!lua flags=allow-oom
+-- Registers, changes or removes a tenant. Safe to repeat.
+-- Arguments: its name, its record as the caller read it or '', and its new record or ''.
+-- Returns: `stored`, or `changed` if someone else was first.
+--include registry
+local name, before, after = unpack(ARGV, 2)
+
+local present = redis.call('HGET', key('tenant', name), 'record') or ''
+if present == after then
+  return 'stored'
+elseif present ~= before then
+  return 'changed'
+end
+redis.call('HDEL', key('meter', name), 'spent_until', 'paid') -- they went by the limits before
+local digest = redis.sha1hex(name)
+local version = string.format('%d', math.max(now, tenant_version(digest, name) + 1))
+if after == '' then
+  drop_tenant(name)
+else
+  store_tenant(after, version)
+end
+redis.call('HSET', CHANGED_TENANTS, digest, version)
+return 'stored'
