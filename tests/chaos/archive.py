@@ -56,6 +56,7 @@ def tamper(database_url, jobs):
     with psycopg.connect(database_url) as database:
         for way, change in changes.items():
             database.execute(f"{change} WHERE id = %s", [victims[way]])
+        database.execute("UPDATE usage SET jobs = jobs + 1 WHERE tenant = 'ann'")
     return victims | {"undeleted": gone}
 
 

@@ -5,15 +5,16 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from tests.chaos.workload import LONG_LOG
+from tests.chaos.workload import LONG_LOG, UNSURE
 from tests.support.streams import check_stream
+from tests.support.usage import counted, summed
 from tokenq_schemas.errors import JobNotFound
 from tokenq_schemas.events import EVENT, State
 
 KINDS = (
     "jobs lost", "jobs ended twice", "gaps or repeats", "wrong results",
     "missing from the archive", "wrong in the archive", "deleted jobs left", "wrong webhooks",
-    "leaked keys", "leaked processes", "unexpected exits",
+    "wrong usage", "tenants lost", "leaked keys", "leaked processes", "unexpected exits",
 )  # fmt: skip
 
 
@@ -118,6 +119,22 @@ def check_webhooks(verdict, jobs, arrived):
             verdict.note("wrong webhooks", [f"{job.id} ({job.status}): {found or 'none came'}"])
 
 
+def check_usage(verdict, client, jobs, when):
+    """It is the sum of the results' own."""
+    found, expected = counted(client), summed(job.result for job in jobs if job.result)
+    verdict.figures[f"tokens in the usage {when}"] = sum(
+        count
+        for (*_, kind), count in found.items()
+        if kind in ("prompt_tokens", "completion_tokens")
+    )
+    unsure = (job.request for job in jobs if job.request["tenant"] == UNSURE)
+    unreported = sum(request["max_tokens"] * request["n"] for request in unsure)
+    for name in sorted(found.keys() | expected.keys(), key=str):
+        slack = unreported if (name[0], name[2]) == (UNSURE, "completion_tokens") else 0
+        if not 0 <= found[name] - expected[name] <= slack:
+            verdict.note("wrong usage", [f"{name} {when}: {found[name]}, not {expected[name]}"])
+
+
 def leaked_keys(admin, prefix):
     """Records that will outlast their logs, and all but a few keys that will never expire."""
     keys = list(admin.scan_iter(count=10_000))
@@ -125,7 +142,9 @@ def leaked_keys(admin, prefix):
         for key in keys:
             pipeline.ttl(key)
         ttls = dict(zip(keys, pipeline.execute(), strict=True))
-    kept = re.compile(rf"{prefix}:(models.*|counts:.*|overtakes.*|archive(:names|:archivers)?)")
+    kept = re.compile(
+        rf"{prefix}:(models.*|counts:.*|overtakes.*|archive(:names|:archivers)?|tenants|tenant:.*)"
+    )
     erased = f"{prefix}:archive:erased"  # the archivers drop its entries after a minute
     if not admin.zcount(erased, 0, (admin.time()[0] - 120) * 10**6):
         ttls.pop(erased, None)

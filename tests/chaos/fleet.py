@@ -79,7 +79,6 @@ class Fleet:
             engine=self._engine,
             lease=LEASE,
             grace=0.3,
-            max_crashes=100,  # faults come so fast that innocent jobs would meet five
             **self._services.worker_settings,
         )
         worker.doom, worker.exit_code, worker.thaw_at = doom, None, None

@@ -11,7 +11,7 @@ from tests.chaos import archive, checker, endpoint
 from tests.chaos.fleet import FAULTS, Fleet
 from tests.chaos.readers import PATIENCE, RawSubscriber, Readers
 from tests.chaos.services import Services
-from tests.chaos.workload import BRIEF_LOG, LONG_LOG, plan
+from tests.chaos.workload import BRIEF_LOG, LONG_LOG, TENANTS, plan
 from tokenq_schemas.events import State
 
 _MOST_WAITING = 300
@@ -34,6 +34,9 @@ def run_chaos(
         brief = stack.new_client(call_patience=PATIENCE, log_ttl=BRIEF_LOG)
         for one in (client, brief):
             one.register_model(MODEL)
+        for name, options in TENANTS.items():
+            client.add_tenant(name, key=False, **options)
+        tenants = client.tenants()
         services = Services(stack, postgres)
         fleet = Fleet(stack, server, services, workers, engine, rng)
         fleet.wait_for(services.are_up, 120)
@@ -75,11 +78,14 @@ def run_chaos(
         subscriber.close()
         checker.check_jobs(verdict, stack, server.redis, planned, subscriber.heard)
         checker.check_webhooks(verdict, planned, endpoint.arrived(services.journal))
+        checker.check_usage(verdict, client, planned, "before a wipe")
         if tamper:
             verdict.tampered = archive.tamper(services.database_url, planned)
         archive.check_rows(verdict, services.database_url, planned)
         server.redis.flushall()
         archive.check_answers(verdict, client, planned)
+        checker.check_usage(verdict, client, planned, "after a wipe")
+        verdict.note("tenants lost", [one.name for one in tenants if one not in client.tenants()])
         services.shut_down()
         verdict.note("unexpected exits", fleet.surprises + services.surprises)
         return verdict

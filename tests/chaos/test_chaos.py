@@ -20,6 +20,8 @@ def test_the_checker_fails_on_a_wrong_archive(tmp_path):
     verdict = run_chaos(
         tmp_path, seed=1, jobs=100, faults=1, workers=1, kinds=["kill_archiver"], tamper=True
     )
+    [wrong] = verdict.problems.pop("wrong usage")
+    assert "'ann', 'scripted', 'jobs') after a wipe" in wrong
     blamed = {
         kind: {re.search(r"job-\d+", one)[0] for one in found}
         for kind, found in verdict.problems.items()

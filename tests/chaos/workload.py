@@ -9,6 +9,11 @@ LONG_LOG = 86400
 BRIEF_LOG = 1
 """The `log_ttl` of a job with a late reader. Once archived, it leaves Redis that soon."""
 
+TENANTS = {"ann": {"weight": 3, "tokens_per_day": 10**12}, "bob": {"tokens_per_minute": 10**9}}
+"""The registered ones, whose limits are metered and never reached."""
+UNSURE = "unsure"
+"""The tenant of jobs that may be deleted before their workers have reported their last tokens."""
+
 
 @dataclass
 class Planned:
@@ -61,4 +66,7 @@ def plan(number, rng):
         request["seed"] = number
     if rng.random() < 0.25:
         request["webhook"] = "app"
+    request["tenant"] = rng.choice([*TENANTS, "unregistered", None])
+    if ending and delete_after is not None and not request["stream"]:
+        request["tenant"] = UNSURE
     return Planned(request, reader, ending, delete_after)

@@ -28,7 +28,8 @@ def test_schemathesis_finds_nothing(stack):
     stack.client.register_model("idle")
     stack.archiver()
     gateway = Gateway(stack, api_keys="key", worker_patience=0.01, max_queued=1)
-    stack.client.submit(prompt="fills the queue, so that no generated request runs for ever")
+    full = {"prompt": "fills the key's queue, so that no generated request runs for ever"}
+    gateway.client("key").post("/v1/jobs", json=full).raise_for_status()
     done = subprocess.run(
         [
             *(sys.executable, "-m", "schemathesis.cli", "run", f"{gateway.url}/openapi.json"),

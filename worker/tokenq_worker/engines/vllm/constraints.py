@@ -52,21 +52,21 @@ class Constraints:
         self, job_id: str, request: GenerationRequest, sequences: list[SamplingParams]
     ) -> None:
         """Replace the constraint that vLLM's request layer worked out with its grammar."""
-        schemas = tuple(_schemas(request).values())
+        schemas, salt = tuple(_schemas(request).values()), request.cache_salt
         if not (asked := sequences[0].structured_outputs):
             for field, schema in schemas:  # of strict tools whose parser has no grammar
-                await self._compiling.run(field, check_schema, field, schema)
+                await self._compiling.run(field, check_schema, field, schema, salt)
             return
         field = grammar_field(request)
-        constraint = Constraint(field, *as_text(asked), schemas, self._any_whitespace)
-        grammar = await self._grammar(constraint, request.cache_salt)
+        constraint = Constraint(field, *as_text(asked), schemas, self._any_whitespace, salt)
+        grammar = await self._grammar(constraint)
         for params in sequences:
             params.structured_outputs = StructuredOutputsParams(grammar=grammar)
             with_arguments(params, {JOB: job_id, MARKUP: constraint.kind in _FROM_PARSERS})
 
-    async def _grammar(self, constraint: Constraint, salt: str | None) -> str:
+    async def _grammar(self, constraint: Constraint) -> str:
         """Worked out once, however many jobs of a batch ask for it at the same time."""
-        key = sha256(repr((salt, constraint)).encode()).digest()
+        key = sha256(repr(constraint).encode()).digest()
         async with self._turns.setdefault(key, asyncio.Lock()):
             if (outcome := self._outcomes.get(key)) is None:
                 try:
@@ -85,11 +85,12 @@ class Constraints:
     ) -> AsyncGenerator[Step, None]:
         """The steps of one choice, the last only if what they add up to fits the job's schemas."""
         schemas = _schemas(request)
-        return self._checked(schemas, echo, steps) if schemas else steps
+        return self._checked(schemas, request.cache_salt, echo, steps) if schemas else steps
 
     async def _checked(
         self,
         schemas: dict[str | None, tuple[str, str]],
+        salt: str | None,
         echo: str,
         steps: AsyncGenerator[Step, None],
     ) -> AsyncGenerator[Step, None]:
@@ -104,7 +105,9 @@ class Constraints:
                     for name, answer in answers or [(None, whole["text"].removeprefix(echo))]:
                         if name in schemas:
                             field, schema = schemas[name]
-                            await self._checking.run(field, check_answer, field, schema, answer)
+                            await self._checking.run(
+                                field, check_answer, field, schema, answer, salt
+                            )
                 yield step
 
 

@@ -37,12 +37,14 @@ class Constraint:
     schemas: tuple[tuple[str, str], ...]
     """The job's own schemas, as JSON, each after the field that holds it."""
     any_whitespace: bool = False
+    salt: str | None = None
+    """Work is shared only between jobs that have the same."""
 
 
 def build(constraint: Constraint) -> str:
     """Raises InvalidRequest. Time, memory and depth of recursion have no bound here."""
     for field, schema in constraint.schemas:
-        check_schema(field, schema)
+        check_schema(field, schema, constraint.salt)
     try:
         grammar = _write(constraint)
         if not (problem := _problem(grammar)):

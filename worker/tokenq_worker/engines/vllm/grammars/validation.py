@@ -23,9 +23,9 @@ def pointer(path: Iterable[str | int]) -> str:
     return "#" + "".join(f"/{part}" for part in path)
 
 
-def check_schema(field: str, schema: str) -> None:
+def check_schema(field: str, schema: str, salt: str | None = None) -> None:
     try:
-        _validator(schema)
+        _validator(schema, salt)
     except jsonschema_rs.ValidationError as error:
         raise InvalidRequest(
             f"{field}: the schema is not valid at {pointer(error.instance_path)}:"
@@ -33,12 +33,12 @@ def check_schema(field: str, schema: str) -> None:
         ) from None
 
 
-def check_answer(field: str, schema: str, answer: str) -> None:
+def check_answer(field: str, schema: str, answer: str, salt: str | None = None) -> None:
     try:
         value = json.loads(answer)
     except ValueError:
         raise InvalidRequest(f"{field}: the answer ended before it was valid JSON") from None
-    if error := next(_validator(schema).iter_errors(value), None):
+    if error := next(_validator(schema, salt).iter_errors(value), None):
         error = _most_specific(error)
         raise InvalidRequest(
             f"{field}: the answer breaks the schema at {pointer(error.schema_path)}, which the"
@@ -47,7 +47,8 @@ def check_answer(field: str, schema: str, answer: str) -> None:
 
 
 @lru_cache(maxsize=32)
-def _validator(schema: str) -> jsonschema_rs.Validator:
+def _validator(schema: str, salt: str | None) -> jsonschema_rs.Validator:
+    """The salt keeps one tenant from telling by the time taken what another has sent."""
     parsed = tidied(json.loads(schema))
     try:
         return jsonschema_rs.validator_for(parsed, **_OPTIONS)

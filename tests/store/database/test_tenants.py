@@ -1,0 +1,143 @@
+"""Tenants and usage outlast Redis, and erasing reaches both places."""
+
+import signal
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from harness.gateway import Gateway
+from harness.processes import wait_until
+from harness.stack import MODEL
+from tests.support.usage import counted, summed
+from tokenq import ArchiveUnavailable, BudgetSpent, JobNotFound, NotAllowed
+from tokenq_schemas.requests import GenerationRequest
+from tokenq_schemas.tenants import own
+
+pytestmark = pytest.mark.slow
+ANN = "ann-tenant"
+HUNDRED = {"prompt": "a" * 39, "max_tokens": 90, "tenant": ANN}
+
+
+def traces(fleet, *words):
+    """The keys of Redis that hold one of the words, and the tables."""
+    redis = fleet.redis
+    read = {"hash": redis.hgetall, "string": redis.get, "stream": redis.xrange}
+    read |= {"zset": lambda k: redis.zrange(k, 0, -1), "list": lambda k: redis.lrange(k, 0, -1)}
+    held = {key: f"{key} {read.get(redis.type(key), str)(key)}" for key in redis.scan_iter()}
+    held.pop("tokenq:archive:erased", None)  # which names what was erased for a minute
+    held |= {name: str(fleet.sql(f"SELECT * FROM {name}")) for name in ("jobs", "tenants", "usage")}
+    held["bytes"] = fleet.stored_bytes().decode("latin-1")
+    return [place for place, text in held.items() if any(word in text for word in words)]
+
+
+def test_tenants_usage_and_budgets_survive_wipes(fleet):
+    client, results = fleet.client, []
+    key = client.add_tenant(ANN, weight=3, tokens_per_month=300)  # before the first archiver
+    worker, gateway = fleet.worker(wait=False), Gateway(fleet, call_patience=0)
+    archiver = fleet.archiver()
+    gone = client.add_tenant("gone")
+    client.remove_tenant("gone")
+    worker.wait_for_phase("ready")
+    before = client.tenants()
+    for _ in range(3):
+        results.append(client.submit(HUNDRED).result())
+        assert counted(client) == summed(results)
+        fleet.caught_up()
+        fleet.wipe()
+        assert client.tenants() == before
+        assert counted(client) == summed(results)
+    with pytest.raises(BudgetSpent):
+        client.submit(HUNDRED)
+    assert fleet.redis.hget(f"tokenq:tenant:{ANN}", "weight") == "3"
+
+    def statuses():
+        return [gateway.client(one).get("/v1/models").status_code for one in (key, gone, None)]
+
+    archiver.kill()
+    fleet.wipe()
+    wait_until(lambda: statuses() == [503, 503, 401])
+    for refused in (fleet.hasty.usage, fleet.hasty.tenants, lambda: fleet.hasty.add_tenant(ANN)):
+        with pytest.raises(ArchiveUnavailable):
+            refused()
+    fleet.archiver()
+    wait_until(lambda: statuses() == [200, 401, 401])
+    assert fleet.redis.exists("tokenq:tenants:keyed")
+
+
+def test_a_redis_that_lost_its_last_writes_counts_nothing_twice_and_revives_no_key(fleet):
+    client = fleet.client
+    archiver = fleet.archiver()
+    for name in (ANN, "gone"):
+        client.add_tenant(name)
+    job = client.submit(HUNDRED)
+    with fleet.server.losing_writes():
+        job.stop()
+        client.revoke_keys(ANN)
+        client.remove_tenant("gone")
+        fleet.caught_up()
+        archiver.kill()
+    assert len(client.tenants()) == 2
+    job.stop()
+    fleet.archiver()
+    wait_until(lambda: [(one.name, one.keys) for one in client.tenants()] == [(ANN, [])])
+    assert [row.jobs for row in client.usage()] == [1]
+
+
+def test_past_days_leave_redis_and_are_read_in_pages(fleet):
+    today = datetime.now(UTC).date()
+    day = int(datetime.now(UTC).timestamp()) // 86400 - 5
+    fleet.ended()
+    counts = {f"t{n} {MODEL}": "1 2 0 3" for n in range(4500)}
+    fleet.redis.hset(f"tokenq:usage:{day}", mapping=counts)
+    fleet.redis.hset(f"tokenq:usage:{day}:changed", mapping=dict.fromkeys(counts, 1))
+    fleet.redis.zadd("tokenq:usage:days", {day: day})
+    before = fleet.client.usage()
+    assert (len(before), before[0].day) == (4501, today - timedelta(5))
+    fleet.archiver()
+    wait_until(lambda: not fleet.redis.exists(f"tokenq:usage:{day}"))
+    assert fleet.client.usage() == before
+    assert fleet.client.usage(tenant="t0", until=today) == before[:1]
+
+
+@pytest.mark.parametrize("archiver_is", ["up", "down", "frozen"])
+def test_erasing_leaves_nothing_and_spares_others(fleet, archiver_is):
+    client = fleet.new_client(call_patience=0)  # whose logs outlast their records
+    private = HUNDRED | {"prompt": "private", "metadata": {"m": "private"}}
+    client.add_tenant(ANN, tokens_per_day=10**9)
+    archiver = fleet.archiver()
+    jobs = [fleet.ended(client, **private, idempotency_key="private", job_id="private")]
+    jobs += client.submit_many([private] * 600)
+    for job in jobs:
+        job.stop()
+    kept = fleet.ended(tenant="bob")
+    fleet.caught_up()
+    fleet.redis.delete(*(f"tokenq:job:{job.id}" for job in jobs[1:]))  # as a minute later
+    hooked = fleet.ended(client, **private, webhook="app")
+    hooked.delete()
+    jobs += client.submit_many([private] * 700)
+    worker = fleet.worker()
+    jobs.append(client.submit(private, max_tokens=10**6))
+    next(jobs[-1].stream_text())
+    if archiver_is == "down":
+        archiver.kill()
+    elif archiver_is == "frozen":  # wherever it is in copying those 700
+        archiver.signal(signal.SIGSTOP)
+
+    assert client.erase_tenant(ANN) == (archiver_is == "up")
+    if archiver_is == "down":
+        fleet.archiver()
+    archiver.signal(signal.SIGCONT)
+    for job in (jobs[0], jobs[1], jobs[-1]):
+        with pytest.raises(JobNotFound):
+            next(fleet.client.job(job.id).stream())
+    assert [info.job_id for info in fleet.client.jobs()] == [kept.id]
+    assert [row.tenant for row in fleet.client.usage()] == ["bob"]
+    fleet.caught_up()
+    wait_until(lambda: worker.report().jobs == 0)
+    wait_until(lambda: not traces(fleet, "private", jobs[1].id, hooked.id))
+    # The worker's report on the job that it lost puts the name back among the shares.
+    assert set(traces(fleet, ANN)) <= {f"tokenq:served:normal:{MODEL}"}
+    with pytest.raises(NotAllowed, match="removed"):
+        client.submit(own(GenerationRequest(prompt="on its way"), ANN))
+    assert fleet.ended(**HUNDRED, job_id="private").info().tenant == ANN
+    assert [row.jobs for row in fleet.client.usage(tenant=ANN)] == [1]

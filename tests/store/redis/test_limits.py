@@ -1,0 +1,142 @@
+"""A tenant's limits. With the fake engine, a prompt has a token for each four bytes."""
+
+import pickle
+import time
+
+import pytest
+
+from harness.stack import MODEL
+from tests.support.usage import counted, summed
+from tokenq import BudgetSpent, LimitReached, NotAllowed, RedisFull
+from tokenq_store.redis import writes
+
+HUNDRED = {"prompt": "a" * 39, "max_tokens": 90, "tenant": "ann"}
+
+
+@pytest.fixture
+def client(connect, stack):
+    stack.client.register_model(MODEL, ["adapter"])
+    return connect(stack)
+
+
+def fill(client, request=HUNDRED, kind=LimitReached):
+    with pytest.raises(kind) as refusal:
+        client.submit_many([request] * 2000)
+    return refusal.value
+
+
+def generate(hands, buffer, count, prompt=10):
+    """Returns whether the job goes on."""
+    buffer.progress.prompts["0"] = prompt, 0
+    buffer.note_progress()
+    buffer.add({"index": 0, "text": "a", "token_ids": [1] * count})
+    buffer.collect(write := writes.Write())
+    return not hands.store.run(writes.write(write))
+
+
+def test_models_and_priority(client):
+    client.add_tenant("ann", key=False, models=["adapter"], max_priority="normal")
+    client.submit(HUNDRED, model="adapter", priority="batch")
+    client.submit(HUNDRED, model="adapter")
+    for limit, fields in {
+        "models": {"model": MODEL},
+        "max_priority": {"model": "adapter", "priority": "interactive"},
+    }.items():
+        with pytest.raises(NotAllowed, match=limit) as refusal:
+            client.submit(HUNDRED, **fields)
+        assert pickle.loads(pickle.dumps(refusal.value)).limit == limit
+    client.set_tenant("ann", models=None)
+    assert client.submit(HUNDRED).info().tenant == "ann"
+
+
+def test_queued_jobs_count_over_models_and_priorities(client):
+    client.add_tenant("ann", key=False, max_queued=5)
+    first = client.submit(HUNDRED, priority="batch", idempotency_key="k")
+    refusal = fill(client)
+    assert (refusal.limit, len(refusal.accepted), refusal.retry_after) == ("max_queued", 4, 5)
+    assert client.submit(HUNDRED, priority="batch", idempotency_key="k").id == first.id
+    client.submit(HUNDRED, tenant="bob")
+    first.cancel()
+    assert len(fill(client).accepted) == 1
+
+
+def test_tokens_a_minute_give_back_what_was_not_used(client):
+    client.add_tenant("ann", key=False, tokens_per_minute=250)
+    refusal = fill(client)
+    assert (refusal.limit, len(refusal.accepted)) == ("tokens_per_minute", 3)
+    client.job(refusal.accepted[0].id).cancel()
+    assert len(fill(client).accepted) == 1
+
+
+def test_tokens_a_minute_charge_what_was_used_beyond_the_estimate(stack, hands):
+    stack.client.add_tenant("ann", key=False, tokens_per_minute=600)
+    job = stack.client.submit(HUNDRED)
+    generate(hands, *hands.claim(), 90, prompt=810)
+    job.stop()
+    assert 20 < fill(stack.client).retry_after <= 30
+
+
+@pytest.mark.parametrize("limit", ["tokens_per_day", "tokens_per_month"])
+def test_a_burst_passes_a_budget_by_one_job_at_most(stack, limit):
+    client = stack.client
+    client.register_model(MODEL)
+    client.add_tenant("ann", key=False, **{limit: 1050})
+    held = fill(client)
+    assert (type(held), held.limit, len(held.accepted)) == (LimitReached, limit, 11)
+    stack.worker()
+    assert sum(result.usage.total_tokens for result in client.results(held.accepted)) == 1100
+    spent = fill(client, kind=BudgetSpent)
+    ends = time.gmtime(time.time() + spent.retry_after + 1)
+    assert (spent.limit, spent.accepted, ends.tm_hour, ends.tm_min) == (limit, [], 0, 0)
+    assert limit == "tokens_per_day" or ends.tm_mday == 1
+    client.set_tenant("ann", **{limit: 2000})
+    assert client.submit(HUNDRED).result().usage.total_tokens == 100
+
+
+def test_a_budget_counts_what_was_used_before_it_was_set(stack, hands):
+    job = stack.client.submit(HUNDRED)
+    generate(hands, *hands.claim(), 90)
+    job.delete()
+    stack.client.add_tenant("ann", key=False, tokens_per_month=100)
+    assert fill(stack.client, kind=BudgetSpent).accepted == []
+
+
+def test_jobs_that_outgrow_their_estimates_end_when_the_budget_does(stack, hands):
+    client = stack.client
+    client.add_tenant("ann", key=False, tokens_per_day=5000)
+    endless = {"prompt": "a" * 39, "tenant": "ann"}
+    jobs = [client.submit(endless), client.submit(endless)]
+    running = hands.claim()
+    jobs += fill(client, endless).accepted
+    while running:
+        running = [buffer for buffer in running if generate(hands, buffer, 10)]
+    assert hands.claim() == []
+    results = list(client.results(jobs))
+    assert [result.error.code for result in results] == ["budget_spent"] * 5
+    assert [bool(result.choices) for result in results] == [True, True, False, False, False]
+    assert 5000 <= sum(result.usage.total_tokens for result in results) <= 5000 + 2 * (64 + 10)
+    assert counted(client) == summed(results)
+    client.set_tenant("ann", tokens_per_day=None)
+    assert jobs[-1].retry().info().tenant == "ann"
+
+
+@pytest.mark.parametrize("ended", [False, True])
+def test_one_tenant_cannot_fill_redis(own_redis, own_stack, ended):
+    client = own_stack.client
+    client.register_model(MODEL)
+    own_redis.redis.config_set("maxmemory", "16mb")
+    large, jobs = HUNDRED | {"metadata": {"m": "m" * 15_000}}, []
+
+    def flood():
+        while True:
+            jobs.append(client.submit(large))
+            if ended:
+                jobs[-1].cancel()
+
+    with pytest.raises(LimitReached, match="kept for others") as refusal:
+        flood()
+    assert refusal.value.limit == "memory"
+    assert len(fill(client, HUNDRED | {"tenant": "bob"}, (LimitReached, RedisFull)).accepted) > 10
+    for job in jobs:
+        job.delete()
+    assert not own_redis.redis.exists(f"{own_stack.prefix}:bytes:ann")
