@@ -3,7 +3,7 @@
 from tokenq_store.redis import scripts
 from tokenq_worker.engines import fake
 
-FENCE_CHECK = "redis.call('HGET', key('job', id), 'fence') == fence"
+FENCE_CHECK = "job[1] == fence"
 
 
 async def load(model, flags):
