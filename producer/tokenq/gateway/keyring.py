@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import os
 import time
 from contextlib import suppress
 
@@ -40,7 +39,7 @@ class Keyring:
         fleet = f"{Address.parse(settings.redis_url).label} {settings.prefix}"
         self._mark = settings.data_dir.expanduser() / f"needs-keys-{digest_of(fleet)[:16]}"
         """A file that says so to the next gateway here, which may find Redis wiped."""
-        if self._required is None and os.path.exists(self._mark):
+        if self._required is None and self._mark.exists():
             self._required = True
         self._was_unkeyed = False
         self._lookups: dict[tuple[str, str], tuple[float, asyncio.Task[Found]]] = {}

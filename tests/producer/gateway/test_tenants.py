@@ -172,11 +172,11 @@ def test_a_gateway_closes_with_the_first_key_and_never_opens_again(own_stack, ow
     key = client.add_tenant("ann")
     assert (models(gateway), models(gateway, key, host="example.com")) == (401, 200)
     client.remove_tenant("ann")
-    later = Gateway(own_stack)
+    later = Gateway(own_stack, data_dir=own_stack.folder / "elsewhere")
     assert {models(gateway), models(gateway, key), models(later)} == {401}
     assert models(Gateway(own_stack, require_keys=False)) == 200
     own_redis.redis.flushall()
-    assert {models(gateway), models(later)} == {401}
+    assert {models(gateway), models(later), models(Gateway(own_stack))} == {401}
     own_redis.kill()
     assert (models(gateway), models(gateway, "tq-unknown")) == (401, 503)
-    assert models(Gateway(own_stack)) == 503
+    assert models(Gateway(own_stack, data_dir=own_stack.folder / "new")) == 503
