@@ -18,6 +18,8 @@ from tokenq_worker.scheduling.pauses import REMEMBERED, Ending, Pauses
 MOST_TURNS, MOST_SECONDS = 16, 60
 """After either, a conversation gives up its place and its next turn waits like a new job."""
 _HEADROOM = 0.15
+_FIRST_WAIT = 0.02
+"""For the first turn of a load, as a share of the time that the job before it took."""
 _LEAST_GROWTH = 4  # tokens, by which a turn is told from another question on the same document
 _MOST_ENDED, _MOST_LAPSED = 4096, 32
 
@@ -54,12 +56,13 @@ class Conversations:
         self._lapsed: dict[Context, None] = {}
         """Places that are no longer kept. All three are in the order in which they ended."""
         self._scale, self._output = 1.0, 0.0
-        self._first_end = self._last_end = 0.0
+        self._probe_until = self._last_end = 0.0
 
     def enter(self, claim: Claim) -> Context:
         now = self._clock()
-        if not self._tenants and now - self._last_end > 2 * self._pauses.horizon:
-            self._pauses.forget()  # after a lull, the load may be another
+        is_lull = not self._pauses.pays or now - self._last_end > 2 * self._pauses.horizon
+        if claim.prefix and is_lull and not self._live.has_prefixes:
+            self._pauses.forget()  # this load may be another
         tokens = claim.size * self._scale + self._per_sequence * claim.sequences
         context = Context(claim.tenant, claim.prefix, tokens, now, now)
         if earlier := self._goes_on_from(Waiting(claim.prefix, claim.size, claim.age_us)):
@@ -81,15 +84,16 @@ class Conversations:
     def leave(self, context: Context, claim: Claim, generated: int | None) -> None:
         """`generated` is None unless the job has completed."""
         self._remove(context)
-        self._last_end = context.ended = now = self._clock()
+        context.ended = now = self._clock()
         if generated is None or not self._pauses.horizon:
             return
         self._output += (generated / claim.sequences - self._output) / 8
+        if not (prefix := context.prefix):
+            return
+        self._last_end, context.ending = now, Ending(now - context.claimed)
         if not self._pauses.count:
-            self._first_end = now
-        context.ending = Ending(now - context.claimed)
+            self._probe_until = now + max(_FIRST_WAIT * context.ending.run, self._pauses.probe)
         self._pauses.add(context.ending)
-        prefix = context.prefix
         if self._live.closest(prefix)[0] >= shared_tokens(prefix, prefix):
             return  # it has nothing of its own in the cache
         self._remember(context, claim)
@@ -118,7 +122,7 @@ class Conversations:
     def cache_room(self) -> CacheRoom | None:
         """None if jobs need not fit. Until the first ones have ended, they may be conversations."""
         now, pauses = self._lapse(), self._pauses
-        is_probing = not pauses.pays and pauses.count and now < self._first_end + pauses.probe
+        is_probing = not pauses.pays and pauses.count and now < self._probe_until
         if not (pauses.horizon and (pauses.pays or is_probing or not pauses.count)):
             return None
         is_crowded = self._tenants.total() > len(self._tenants)
@@ -143,9 +147,9 @@ class Conversations:
 
     def next_lapse(self) -> float | None:
         """Seconds until a kept place frees its room, or the first wait for turns is over."""
-        now, pauses = self._lapse(), self._pauses
-        ends = [context.ended + pauses.wait for context in islice(self._kept, 1)]
-        ends += [end] if (end := self._first_end + pauses.probe) > now else []
+        now = self._lapse()
+        ends = [self._kept_until(context) for context in islice(self._kept, 1)]
+        ends += [self._probe_until] if self._probe_until > now else []
         return min(ends) - now if ends else None
 
     @property
@@ -179,10 +183,13 @@ class Conversations:
             self._give_up(self._ended.pop(next(iter(self._ended))))
         self._ended[context.prefix] = context
 
+    def _kept_until(self, context: Context) -> float:
+        return max(context.ended + self._pauses.wait, self._probe_until)
+
     def _lapse(self) -> float:
         """Brings the places up to date. Returns the time."""
         now = self._clock()
-        while (first := next(iter(self._kept), None)) and now >= first.ended + self._pauses.wait:
+        while (first := next(iter(self._kept), None)) and now >= self._kept_until(first):
             self._give_up(first)
             self._lapsed[first] = None
             if first.place:

@@ -13,6 +13,10 @@ class Footprint:
         """How many of those repeat, as producers estimate tokens."""
         self._prefixes: list[str] = []  # sorted, so that those which share most are neighbours
 
+    @property
+    def has_prefixes(self) -> bool:
+        return bool(self._prefixes)
+
     def add(self, prefix: str, tokens: float) -> None:
         self.tokens += tokens
         if prefix:

@@ -42,7 +42,7 @@ local function may_enter(cache, job, needed, others_waiting)
     or (cache.is_crowded and not cache.residents[job.tenant or '']) then
     return true
   elseif not cache.is_strict then
-    return cache.free > needed / 2
+    return job.prefix == '' or cache.free > needed / 2
   end
   return needed + math.min(cache.headroom, needed * others_waiting) <= cache.free
 end

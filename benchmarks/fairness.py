@@ -1,0 +1,120 @@
+"""Tenants that share a fleet, and what their number and that of workers cost Redis."""
+
+import time
+from functools import partial
+from itertools import cycle
+
+from benchmarks import loads
+from harness.stack import MODEL
+from tokenq_schemas.fleet import WorkerReport
+from tokenq_store.redis import workers, writes
+from tokenq_store.redis.claims import Claimer, Room
+from tokenq_store.redis.connection import Store
+from tokenq_worker.jobs.event_buffer import EventBuffer
+
+ENGINES = []
+_WEIGHTS = {"a": 1, "b": 2, "c": 4}
+
+
+def run(bench):
+    beside_a_flood(bench)
+    by_weight(bench)
+    redis_cost(bench)
+
+
+def beside_a_flood(bench):
+    site, count = bench.site(), bench.size(100_000, 2000)
+    site.stack.worker("--slots", "8", "--step", "0.01")
+    site.client.submit_many(
+        loads.exactly(8 + n % 40, prompt="a", tenant="flood") for n in range(count)
+    )
+
+    def milliseconds(_):
+        jobs = (site.client.submit(prompt="b", max_tokens=1, tenant="other") for _ in range(20))
+        return max(job.result().timings.first_token for job in jobs) * 1e3
+
+    [waits] = bench.measure(milliseconds)
+    bench.add(f"Longest first token of 20 beside {count:,} of another tenant", "ms", waits)
+    site.close()
+
+
+def by_weight(bench):
+    def error(random):
+        """How far the tenant that is furthest from its weight's share is, in percent."""
+        with bench.site() as site:
+            client = site.client
+            client.register_model(MODEL)
+            for (name, weight), size in zip(_WEIGHTS.items(), (8, 400, 60), strict=True):
+                client.add_tenant(name, weight=weight)
+                client.submit_many(loads.completions(random, 3000, size, 4000 // size, tenant=name))
+            site.stack.worker("--slots", "16", "--step", "0.001")
+            time.sleep(bench.size(10, 2))
+            used = {r.tenant: r.prompt_tokens + r.output_tokens for r in client.usage()}
+        total = sum(used.values()) / sum(_WEIGHTS.values())
+        return max(abs(used[name] / weight / total - 1) for name, weight in _WEIGHTS.items()) * 100
+
+    [errors] = bench.measure(error, long=True)
+    bench.add("Tokens of three busy tenants: furthest from its weight", "%", errors, target=10)
+
+
+class Simulated:
+    """Workers whose part this process plays: each takes jobs when woken, and ends them at once."""
+
+    def __init__(self, site, count):
+        self._store = Store(site.client.settings, lease=3600, max_crashes=5)
+        site.callback(self._store.close)
+        site.client.register_model(MODEL)
+        self._claimers = {f"w{n}": Claimer(MODEL, f"w{n}") for n in range(count)}
+        about = {"pid": 0, "started_at": 0, "jobs": 0, "slots": 0, "tokens_per_second": 0}
+        for name in 2 * [*self._claimers]:
+            report = WorkerReport(name=name, phase="ready", **about)
+            self._store.run(workers.heartbeat(MODEL, report, workers.Offers(), ()))
+            self._serve(name)
+        self._wake_lists = {self._store.keys.wake(name): name for name in self._claimers}
+
+    def serve_woken(self):
+        while woken := self._store.redis.lmpop(
+            len(self._wake_lists), *self._wake_lists, direction="LEFT"
+        ):
+            while self._serve(self._wake_lists[woken[0]]):
+                pass
+
+    def _serve(self, name):
+        outcome, write = (
+            self._store.run(self._claimers[name].claim(Room(most_jobs=1))),
+            writes.Write(),
+        )
+        for claim in outcome.claims:
+            buffer = EventBuffer(claim, bool)
+            buffer.complete()
+            buffer.collect(write)
+            self._store.run(writes.write(write))
+        return outcome.look_again == 0
+
+
+def redis_cost(bench):
+    def in_scripts(site):
+        return site.server.redis.info("commandstats")["cmdstat_evalsha"]["usec"]
+
+    def cost(tenants, worker_count, burst, random):
+        """Redis's time in scripts, for each job, with so many submitted before any is claimed."""
+        with bench.site("--auto-aof-rewrite-percentage", "0") as site:
+            fleet, count = Simulated(site, worker_count), bench.size(10_000, 200)
+            documents = [loads.text(random, 256) for _ in range(500)]
+            names, before = cycle(f"t{n}" for n in range(tenants)), in_scripts(site)
+            for number in range(1, count + 1):
+                prompt = f"{random.choice(documents)} {loads.text(random, 8)}"
+                site.client.submit(loads.exactly(1, prompt=prompt, tenant=next(names)))
+                if number % min(burst, count) == 0:
+                    fleet.serve_woken()
+            assert site.client.models()[0].counts["completed"] == count
+            return (in_scripts(site) - before) / count
+
+    for what, sides in (
+        ("tenants", [(count, 1, 10_000) for count in (10_000, 2, 1)]),
+        ("workers", [(1, count, 1) for count in (200, 2, 1)]),
+    ):
+        many, two, one = bench.measure(*(partial(cost, *side) for side in sides), long=True)
+        label = f"Redis CPU per job, {max(sides[0][:2]):,} {what}"
+        bench.add(label, "µs", many, f"2 {what}", two, target=0.8)
+        bench.add(label, "µs", many, f"1 {what[:-1]}", one, target=0.8)
