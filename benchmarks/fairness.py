@@ -80,14 +80,11 @@ class Simulated:
                 pass
 
     def _serve(self, name):
-        outcome, write = (
-            self._store.run(self._claimers[name].claim(Room(most_jobs=1))),
-            writes.Write(),
-        )
+        outcome = self._store.run(self._claimers[name].claim(Room(most_jobs=1)))
         for claim in outcome.claims:
             buffer = EventBuffer(claim, bool)
             buffer.complete()
-            buffer.collect(write)
+            buffer.collect(write := writes.Write())
             self._store.run(writes.write(write))
         return outcome.look_again == 0
 

@@ -28,7 +28,7 @@ class Settings(BaseSettings):
     log_ttl: _Seconds = 15 * 60
     """Seconds that events can be replayed after the end. The submitter's value wins."""
     max_queued: int = Field(default=250_000, ge=1)
-    """Waiting jobs for each model and priority, beyond which submitting is refused."""
+    """Waiting jobs for each tenant, model and priority, beyond which submitting is refused."""
     call_patience: float = Field(default=10, ge=0)
     """Seconds that a client's call keeps trying when Redis goes away."""
     read_patience: float = Field(default=60, ge=0)
