@@ -49,7 +49,7 @@ def by_weight(bench):
                 client.submit_many(loads.completions(random, 3000, size, 4000 // size, tenant=name))
             site.stack.worker("--slots", "16", "--step", "0.001")
             time.sleep(bench.size(10, 2))
-            used = {r.tenant: r.prompt_tokens + r.output_tokens for r in client.usage()}
+            used = {r.tenant: r.prompt_tokens + r.completion_tokens for r in client.usage()}
         total = sum(used.values()) / sum(_WEIGHTS.values())
         return max(abs(used[name] / weight / total - 1) for name, weight in _WEIGHTS.items()) * 100
 
