@@ -9,15 +9,14 @@ from tokenq import following
 from tokenq.base import BaseClient, BaseJob, check_id, request_of, takes_fields_of
 from tokenq.following import Following, Listen, Wait
 from tokenq.streamers import Feeder, Streamer
+from tokenq.tenant_methods import AsyncTenantMethods
 from tokenq_schemas.archive import ArchiveStatus, Filters, JobFilter, JobPage
 from tokenq_schemas.errors import TokenqError
 from tokenq_schemas.events import Event, State
 from tokenq_schemas.fleet import ModelStatus
 from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, RequestLike
 from tokenq_schemas.results import JobInfo, Result
-from tokenq_schemas.tenants import TenantInfo, TenantOptions
-from tokenq_schemas.usage import UsageFilter, UsageFilters, UsageRow
-from tokenq_store.redis import archive, erasing, jobs, listing, models, submission, tenants, usage
+from tokenq_store.redis import archive, jobs, listing, models, submission
 from tokenq_store.redis.connection import AsyncStore
 from tokenq_store.redis.records import INFO_FIELDS
 from tokenq_store.redis.scripts import Call, Operation
@@ -27,7 +26,7 @@ from tokenq_store.redis.subscription import Subscription
 T = TypeVar("T")
 
 
-class AsyncClient(BaseClient):
+class AsyncClient(BaseClient, AsyncTenantMethods):
     """`Client` for asyncio. It may be used from several event loops, and after a fork."""
 
     @takes_fields_of(GenerationRequest)
@@ -88,32 +87,6 @@ class AsyncClient(BaseClient):
 
     async def forget_model(self, name: str) -> None:
         await self.run(models.forget(name))
-
-    async def usage(self, **filters: Unpack[UsageFilters]) -> list[UsageRow]:
-        return await self.run(usage.read(UsageFilter.model_validate(filters)))
-
-    async def tenants(self) -> list[TenantInfo]:
-        return await self.run(tenants.registered())
-
-    async def add_tenant(
-        self, name: str, *, key: bool = True, **options: Unpack[TenantOptions]
-    ) -> str:
-        return await self.run(tenants.add(name, options, key))
-
-    async def set_tenant(self, name: str, **options: Unpack[TenantOptions]) -> TenantInfo:
-        return await self.run(tenants.update(name, options))
-
-    async def rotate_key(self, tenant: str, overlap: float | None = 0) -> str:
-        return await self.run(tenants.rotate(tenant, overlap))
-
-    async def revoke_keys(self, tenant: str, key_id: str | None = None) -> None:
-        await self.run(tenants.revoke(tenant, key_id))
-
-    async def remove_tenant(self, name: str) -> None:
-        await self.run(tenants.remove(name))
-
-    async def erase_tenant(self, name: str) -> bool:
-        return await self.run(erasing.erase(name))
 
     async def close(self) -> None:
         if link := self._links.pop(asyncio.get_running_loop(), None):

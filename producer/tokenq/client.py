@@ -11,15 +11,14 @@ from tokenq import following
 from tokenq.base import BaseClient, BaseJob, check_id, request_of, takes_fields_of
 from tokenq.following import Following, Listen, Wait
 from tokenq.streamers import Feeder, Streamer
+from tokenq.tenant_methods import TenantMethods
 from tokenq_schemas.archive import ArchiveStatus, Filters, JobFilter, JobPage
 from tokenq_schemas.errors import TokenqError
 from tokenq_schemas.events import Event, State
 from tokenq_schemas.fleet import ModelStatus
 from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, RequestLike
 from tokenq_schemas.results import JobInfo, Result
-from tokenq_schemas.tenants import TenantInfo, TenantOptions
-from tokenq_schemas.usage import UsageFilter, UsageFilters, UsageRow
-from tokenq_store.redis import archive, erasing, jobs, listing, models, submission, tenants, usage
+from tokenq_store.redis import archive, jobs, listing, models, submission
 from tokenq_store.redis.connection import Store
 from tokenq_store.redis.records import INFO_FIELDS
 from tokenq_store.redis.scripts import Call, Operation
@@ -29,7 +28,7 @@ from tokenq_store.redis.subscription import Subscription
 T = TypeVar("T")
 
 
-class Client(BaseClient):
+class Client(BaseClient, TenantMethods):
     """Submits and reads jobs. Share one across threads; it is also safe after a fork."""
 
     @takes_fields_of(GenerationRequest)
@@ -107,38 +106,6 @@ class Client(BaseClient):
     def forget_model(self, name: str) -> None:
         """Stop accepting jobs for a model or adapter that has no workers and no jobs."""
         self.run(models.forget(name))
-
-    def usage(self, **filters: Unpack[UsageFilters]) -> list[UsageRow]:
-        """The tokens of ended jobs, by day, tenant and model, in that order."""
-        return self.run(usage.read(UsageFilter.model_validate(filters)))
-
-    def tenants(self) -> list[TenantInfo]:
-        """The registered tenants, by name."""
-        return self.run(tenants.registered())
-
-    def add_tenant(self, name: str, *, key: bool = True, **options: Unpack[TenantOptions]) -> str:
-        """Register a tenant. Returns its key, which cannot be read again, or '' without `key`."""
-        return self.run(tenants.add(name, options, key))
-
-    def set_tenant(self, name: str, **options: Unpack[TenantOptions]) -> TenantInfo:
-        """Change the weight or limits that are given. None lifts a limit."""
-        return self.run(tenants.update(name, options))
-
-    def rotate_key(self, tenant: str, overlap: float | None = 0) -> str:
-        """A new key. The others work for `overlap` seconds more; with None, as they did."""
-        return self.run(tenants.rotate(tenant, overlap))
-
-    def revoke_keys(self, tenant: str, key_id: str | None = None) -> None:
-        """End all of a tenant's keys or one, and the read tokens that they made."""
-        self.run(tenants.revoke(tenant, key_id))
-
-    def remove_tenant(self, name: str) -> None:
-        """Remove its keys, weight and limits. Its jobs and usage stay."""
-        self.run(tenants.remove(name))
-
-    def erase_tenant(self, name: str) -> bool:
-        """Remove it with all its data. False if the database's part has to wait for an archiver."""
-        return self.run(erasing.erase(name))
 
     def close(self) -> None:
         if link := self._links.pop(os.getpid(), None):

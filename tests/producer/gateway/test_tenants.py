@@ -99,7 +99,9 @@ def test_a_job_that_was_stored_without_a_tenant_is_still_its_keys(fleet, redis_s
     stored = redis_server.redis.hgetall(record)
     assert json.loads(stored["request"]).keys() == {"model", "cache_salt", "prompt"}
     assert stored["key"] == tenant._private("k")
-    redis_server.redis.hdel(record, "tenant")
+    redis_server.redis.delete(f"{fleet.prefix}:line:normal:idle\n{tenant.name}\n")
+    redis_server.redis.hincrby(f"{fleet.prefix}:depths:normal:idle", "#all", -1)
+    redis_server.redis.hdel(record, "tenant", "pool")
     assert post(fleet, "kept-key", **body).json()["job_id"] == job_id
     assert len(list(fleet.client.jobs(tenant=tenant.name, status="queued"))) == 1
     assert post(fleet, "kept-key", f"/{job_id}/cancel").json()["tenant"] == tenant.name

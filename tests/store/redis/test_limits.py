@@ -68,6 +68,13 @@ def test_tokens_a_minute_give_back_what_was_not_used(client):
     assert len(fill(client).accepted) == 1
 
 
+def test_a_cancelled_job_gives_back_no_more_than_it_took(client):
+    client.add_tenant("ann", key=False, tokens_per_minute=250)
+    client.submit_many([HUNDRED] * 2)
+    client.submit(HUNDRED, max_tokens=2**31 - 1, n=1024).cancel()
+    assert len(fill(client).accepted) == 1
+
+
 def test_tokens_a_minute_charge_what_was_used_beyond_the_estimate(stack, hands):
     stack.client.add_tenant("ann", key=False, tokens_per_minute=600)
     job = stack.client.submit(HUNDRED)

@@ -7,8 +7,21 @@ local model, priority, which, most = ARGV[3], ARGV[4], ARGV[5], tonumber(ARGV[6]
 local offset = which == 'handed_back' and HANDED_BACK or 0
 local latest = math.min(wanted.before[1], HANDED_BACK - 1)
 
+-- A tenant's own line, where that has all its jobs, so that another's flood does not slow its list.
+local function source(queue)
+  if wanted.tenant then
+    local line = line_of(queue, COMMON, wanted.tenant)
+    local named = (redis.call('HGET', queue.depths, ALL) or 0) - count_waiting(queue, '')
+    local may_be_unnamed = tenant_of({ id = wanted.tenant .. '.' }) and redis.call('ZCARD', queue.waiting) > named
+    if not may_be_unnamed and redis.call('ZCARD', line) >= count_waiting(queue, wanted.tenant) then
+      return line
+    end
+  end
+  return queue.waiting
+end
+
 local places, count = {}, (wanted.model or wanted.tenant) and AT_ONCE or most + 100
-local waiting = redis.call('ZREVRANGEBYSCORE', queue_of(model, priority).waiting, latest - offset,
+local waiting = redis.call('ZREVRANGEBYSCORE', source(queue_of(model, priority)), latest - offset,
   wanted.earliest - offset, 'WITHSCORES', 'LIMIT', 0, count)
 for i = 1, #waiting, 2 do
   consider(places, waiting[i])

@@ -24,7 +24,7 @@ local function add_to_meter(tenant, held, tokens)
   end
   if rate then
     local paid = math.max(redis.call('HGET', meter, 'paid') or 0, now) + tokens / rate * MINUTE
-    redis.call('HSET', meter, 'paid', ('%d'):format(math.min(paid, now + DAY)))
+    redis.call('HSET', meter, 'paid', math.floor(paid))
   end
   redis.call('EXPIRE', meter, 86400)
 end
