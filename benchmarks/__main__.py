@@ -23,6 +23,7 @@ NAMES = [
     "agents",
     "fleet",
     "fairness",
+    "batches",
     "streams",
     "gateway",
     "cpu",
@@ -31,6 +32,7 @@ NAMES = [
     "ceilings",
     "archive",
     "tenants",
+    "large_batches",
 ]
 
 

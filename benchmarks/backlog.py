@@ -71,9 +71,12 @@ async def jobs_per_second(load, send, random):
     return len(requests) / meter.seconds
 
 
+def documents(bench):
+    return bench.size(3 * CACHE_BLOCKS // _SHARED_BLOCKS, 1)
+
+
 def run(bench):
     site, server = bench.engines.pair(SMALL_CACHE)
-    documents = bench.size(3 * CACHE_BLOCKS // _SHARED_BLOCKS, 1)
 
     def measure(shape, count, *senders, long=False):
         load = partial(shuffled, shape, count)
@@ -92,11 +95,11 @@ def run(bench):
         ("tenants' system prompts", tenants),
         ("multi-turn chat", conversations),
     ):
-        batch, peer, singly = measure(shape, documents, *senders, long=True)
+        batch, peer, singly = measure(shape, documents(bench), *senders, long=True)
         for how, ours in (("as a batch", batch), ("one at a time", singly)):
             bench.add(f"Backlog, {name}, {how}", "jobs/s", ours, "vllm serve", peer, target=2)
 
-    batch_files(bench, site, partial(shuffled, retrieval, documents))
+    batch_files(bench, site, partial(shuffled, retrieval, documents(bench)))
 
 
 def batch_files(bench, site, load):
@@ -111,21 +114,24 @@ def batch_files(bench, site, load):
             raise RuntimeError(f"tokenq batch failed: {ended.stderr}")
         return target.read_bytes(), meter.seconds
 
-    def vllm_command(lines):
-        warm_up = _line(0, loads.exactly(4, messages=[message("user", "Hello")]))
-        with bench.child(**default_environment()) as child:
-            engine = SMALL_CACHE.model, SMALL_CACHE.flags
-            return child.submit(run_batch, *engine, warm_up, lines).result()
-
-    def rate(run_file, random):
-        requests = load(random)
-        output, seconds = run_file(b"".join(map(_line, range(len(requests)), requests)))
-        usages = (from_json(line)["response"]["body"]["usage"] for line in output.splitlines())
-        loads.check_tokens(requests, sum(usage["completion_tokens"] for usage in usages))
-        return len(requests) / seconds
-
-    ours, peer = bench.measure(partial(rate, command), partial(rate, vllm_command), long=True)
+    sides = command, partial(vllm_command, bench)
+    ours, peer = bench.measure(*(partial(file_rate, load, side) for side in sides), long=True)
     bench.add("Backlog, retrieval, tokenq batch", "jobs/s", ours, "vllm run-batch", peer, target=2)
+
+
+def vllm_command(bench, lines):
+    warm_up = _line(0, loads.exactly(4, messages=[message("user", "Hello")]))
+    with bench.child(**default_environment()) as child:
+        engine = SMALL_CACHE.model, SMALL_CACHE.flags
+        return child.submit(run_batch, *engine, warm_up, lines).result()
+
+
+def file_rate(load, run_file, random):
+    requests = load(random)
+    output, seconds = run_file(b"".join(map(_line, range(len(requests)), requests)))
+    usages = (from_json(line)["response"]["body"]["usage"] for line in output.splitlines())
+    loads.check_tokens(requests, sum(usage["completion_tokens"] for usage in usages))
+    return len(requests) / seconds
 
 
 def _line(number, request):
