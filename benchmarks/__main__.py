@@ -20,10 +20,10 @@ from harness.processes import ROOT
 NAMES = [
     "backlog",
     "interactive",
+    "batches",
     "agents",
     "fleet",
     "fairness",
-    "batches",
     "streams",
     "gateway",
     "cpu",
