@@ -21,6 +21,7 @@ from tokenq_schemas.errors import (
     UnknownModel,
 )
 from tokenq_schemas.events import Failure, State
+from tokenq_store.redis.records import JobRecord
 
 WINDOW_ROWS = 20_000
 WINDOW_BYTES = 128 * 1024 * 1024
@@ -33,6 +34,14 @@ _LOST = Failure(code="lost", message="its result kept vanishing: raise TOKENQ_RE
 _RATE_SECONDS = 60
 _LONGEST_WAIT = 5  # seconds before a refused submit is tried again, as a limit may be raised
 _NEEDS_SOMEONE = BudgetSpent, RedisFull, UnknownModel
+
+
+def _found_no_budget(record: JobRecord) -> bool:
+    """Whether its tenant's budget ran out while it waited, so that it can wait on disk instead."""
+    error = record.fields["error"]
+    return (
+        bool(error) and not record.fields["started"] and from_json(error)["code"] == "budget_spent"
+    )
 
 
 class Driver:
@@ -142,23 +151,24 @@ class Driver:
 
     def _look_at(self, numbers: Sequence[int]) -> bool:
         """Whether any of these rows has left the queue."""
-        records = dict(zip(numbers, self._jobs.fetch(numbers, "state", "base"), strict=True))
-        ended = [number for number, record in records.items() if record and record.state.ended]
-        outcomes = self._jobs.collect(ended) if ended else {}
-        for number in (number for number, record in records.items() if record is None):
-            # Its result expired, or it was deleted. Going back to its turn submits it again.
-            self._losses[number] += 1
-            if self._losses[number] == _MOST_LOSSES and not self._ledger.is_on_server:
-                outcomes[number] = _LOST
-            else:
-                self._turn = min(self._turn, self._release(number) - 1)
-        if outcomes:
-            self._jobs.record(outcomes)
+        found = self._jobs.fetch(numbers, "state", "base", "started", "error")
+        records = dict(zip(numbers, found, strict=True))
+        ended = {n: record for n, record in records.items() if record and record.state.ended}
+        unpaid = [number for number, record in ended.items() if _found_no_budget(record)]
+        self._jobs.remove(unpaid)
+        done = self._jobs.collect([number for number in ended if number not in unpaid])
+        gone = [number for number, record in records.items() if record is None]
+        if not self._ledger.is_on_server:  # there, only a wipe or a delete takes a result
+            self._losses.update(gone)
+        if lost := [number for number in gone if self._losses[number] == _MOST_LOSSES]:
+            self._jobs.record(dict.fromkeys(lost, _LOST))
+        for number in (*gone, *unpaid):  # going back to its turn submits it again
+            self._turn = min(self._turn, self._release(number) - 1)
+        for number in done:
+            self._release(number)
             self._submit_at = 0  # there is room now
-            for number in outcomes:
-                self._release(number)
         present = [record for record in records.values() if record]
-        if outcomes or any(record.workers for record in present):
+        if done or any(record.workers for record in present):
             self._limit.saw_progress()
         elif present:
             self._limit.saw_workers(present[0].fields["base"], 0)

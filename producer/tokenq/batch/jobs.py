@@ -1,8 +1,8 @@
 """Moves results from Redis into the ledger, and takes a batch's jobs out of Redis."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
-from typing import Literal, TypeVar
+from itertools import chain, starmap
+from typing import Literal
 
 from pydantic_core import from_json
 
@@ -16,10 +16,10 @@ from tokenq_store.redis import jobs
 from tokenq_store.redis.address import Address
 from tokenq_store.redis.records import RESULT_FIELDS, JobRecord
 
-T = TypeVar("T")
-
 PAGE = 256
 """Rows that are looked at together."""
+
+_BYTES_PER_CHANGE = 2 * 1024 * 1024
 
 CANCELLED = Failure(code="batch_cancelled", message="the batch was cancelled before this row ended")
 
@@ -28,8 +28,12 @@ def pages(numbers: Sequence[int]) -> Iterator[Sequence[int]]:
     return (numbers[start : start + PAGE] for start in range(0, len(numbers), PAGE))
 
 
-def _groups(items: Iterator[T], size: int = PAGE) -> Iterator[list[T]]:
-    return iter(lambda: list(islice(items, size)), [])
+def _outcome_of(record: JobRecord) -> Result | Failure:
+    if record.state in (State.COMPLETED, State.STOPPED):
+        return record.result()
+    return record.info().error or Failure(
+        code="cancelled", message=f"job {record.id} was cancelled"
+    )
 
 
 def place_of(client: Client) -> str:
@@ -53,32 +57,43 @@ class Jobs:
     def fetch(self, numbers: Sequence[int], *names: str) -> list[JobRecord | None]:
         return self._client.run(jobs.fetch_many(self._ids(numbers), names))
 
-    def collect(self, numbers: Sequence[int]) -> dict[int, Result | Failure]:
-        """How these rows ended, for those that have."""
-        outcomes: dict[int, Result | Failure] = {}
-        for number, record in zip(numbers, self.fetch(numbers, *RESULT_FIELDS), strict=True):
-            if record and record.state in (State.COMPLETED, State.STOPPED):
-                outcomes[number] = record.result()
-            elif record and record.state.ended:
-                by_hand = Failure(code="cancelled", message=f"job {record.id} was cancelled")
-                outcomes[number] = record.info().error or by_hand
-        return outcomes
+    def collect(self, numbers: Sequence[int]) -> list[int]:
+        """Record those of these rows that have ended, a megabyte at a time. Returns them."""
+        recorded: list[int] = []
+        while numbers:
+            records = self._client.run(jobs.fetch_some(self._ids(numbers[:PAGE]), RESULT_FIELDS))
+            ended = {n: r for n, r in zip(numbers, records, strict=False) if r and r.state.ended}
+            if ended:
+                self.record({number: _outcome_of(record) for number, record in ended.items()})
+            recorded += ended
+            numbers = numbers[len(records) :]
+        return recorded
 
     def record(self, outcomes: dict[int, Result | Failure]) -> None:
         """Make the rows safe on disk, and only then remove their jobs.
 
         Their copies go first, so that after a crash the jobs are still there for those left.
         """
-        ledger = self._ledger
-        for some in _groups(ledger.copies_of(list(outcomes))):
-            with ledger.changing():
-                ledger.add_results([self._copy(number, outcomes[first]) for number, first in some])
-        with ledger.changing() as manifest:
-            ledger.add_results([self._own(number, end) for number, end in outcomes.items()])
-            manifest.unremoved += outcomes
+        copied = (
+            self._copy(n, outcomes[first]) for n, first in self._ledger.copies_of(list(outcomes))
+        )
+        self._add(chain(copied, starmap(self._own, outcomes.items())))
         self.remove_recorded()
 
+    def _add(self, results: Iterator[Ended]) -> None:
+        """In transactions of a bounded size. A row is counted as it is taken from `results`."""
+        size = _BYTES_PER_CHANGE
+        while size >= _BYTES_PER_CHANGE:
+            with self._ledger.changing():
+                some, size = [], 0
+                for result in results:
+                    some.append(result)
+                    if (size := size + len(result[2])) >= _BYTES_PER_CHANGE:
+                        break
+                self._ledger.add_results(some)
+
     def _own(self, number: int, outcome: Result | Failure) -> Ended:
+        self._ledger.manifest.unremoved.append(number)
         if isinstance(outcome, Result):
             status, usage = self._ledger.manifest.status, outcome.usage
             status.prompt_tokens += usage.prompt_tokens
@@ -102,8 +117,11 @@ class Jobs:
         manifest.status.succeeded += not failed
         return number, "failed" if failed else "succeeded", manifest.layout.render(row, outcome)
 
+    def remove(self, numbers: Sequence[int]) -> None:
+        self._client.run(jobs.delete(self._ids(numbers)))
+
     def remove_recorded(self) -> None:
-        self._client.run(jobs.delete(self._ids(self._ledger.manifest.unremoved)))
+        self.remove(self._ledger.manifest.unremoved)
         self._ledger.manifest.unremoved = []  # saved with the next change
 
     def withdraw(self, which: Literal["waiting", "all"]) -> None:
@@ -111,24 +129,18 @@ class Jobs:
         self.remove_recorded()
         numbers = self._ledger.maybe_in_redis()
         self._client.run(jobs.withdraw(self._ids(numbers), which))
-        for page in pages(numbers):
-            if outcomes := self.collect(page):
-                self.record(outcomes)
+        self.collect(numbers)
         with self._ledger.changing() as manifest:
             manifest.reached = 0 if which == "all" else manifest.reached
 
     def discard(self) -> None:
         """Remove all its jobs, and record none."""
-        numbers = [*self._ledger.manifest.unremoved, *self._ledger.maybe_in_redis()]
-        self._client.run(jobs.delete(self._ids(numbers)))
+        self.remove([*self._ledger.manifest.unremoved, *self._ledger.maybe_in_redis()])
 
     def give_up(self, why: Failure = CANCELLED) -> None:
         """Give each row that is left a line, so that the rows after it can be written."""
-        ledger = self._ledger
-        for some in _groups(ledger.without_result(), 8 * PAGE):
-            with ledger.changing() as manifest:
-                render = manifest.layout.render
-                ledger.add_results([(n, "cancelled", render(ledger.row(n), why)) for n in some])
+        ledger, render = self._ledger, self._ledger.manifest.layout.render
+        self._add((n, "cancelled", render(ledger.row(n), why)) for n in ledger.without_result())
 
     def _ids(self, numbers: Sequence[int]) -> list[str]:
         return [self._ledger.job_id(number) for number in numbers]

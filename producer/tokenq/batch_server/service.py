@@ -41,14 +41,13 @@ class BatchService:
         self._renew_at = self._sweep_at = 0.0
 
     def step(self) -> float:
-        began = time.monotonic()
+        began, cpu = time.monotonic(), time.thread_time()
         self._runners = {key: run for key, run in self._runners.items() if run[1].is_alive()}
         if self._runners and began >= self._renew_at:
             self._renew(self._settings.batch_lease)
             self._renew_at = began + self._settings.batch_lease / 5
         with self._database.reading() as connection:
             active = {batch.id: batch for batch in Batches(connection).active()}
-        looking = time.monotonic() - began
         for batch_id, (runner, _) in self._runners.items():
             if (batch := active.get(batch_id)) is None or batch.runner != runner.lease.runner:
                 runner.lease.ended.set()
@@ -60,7 +59,9 @@ class BatchService:
             self._sweep_at = began + _SWEEP_EVERY
         if self._chores.step():
             return _LOOK_EVERY / 5
-        return min(max(_LOOK_EVERY, 10 * looking), self._settings.batch_lease / 5)
+        return min(
+            max(_LOOK_EVERY, 10 * (time.thread_time() - cpu)), self._settings.batch_lease / 5
+        )
 
     def close(self) -> None:
         """Leaves the batches to another archiver, with their rows still running."""

@@ -7,13 +7,14 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from pydantic_core import to_json
 
 from tokenq.batch import staging
 from tokenq.batch.errors import BadFile
+from tokenq.batch.ledger import Ledger
 from tokenq.batch.options import Options
 from tokenq.batch.rendering import Layout
 from tokenq.batch.rows import Row
@@ -25,6 +26,7 @@ from tokenq_schemas.output import Record
 from tokenq_schemas.requests import Request
 
 _MOST_DEATHS = 3
+_MANIFEST_BYTES = 1024 * 1024
 _UNREADABLE = "the file cannot be read: it is damaged, or needs more memory than the server has"
 
 
@@ -80,6 +82,9 @@ def _stage(task: Task) -> Report:
     try:
         options = Options(**task.request.options or {})
         staging.stage(task.source, output, options, task.ledger, report.needs.extend, rules)
+        with closing(Ledger.open(task.ledger)) as staged:  # this is saved with each change
+            if len(to_json(staged.manifest)) > _MANIFEST_BYTES:
+                raise BadFile(f"{task.source} has over a megabyte of column names")
     except BadFile as error:
         rows = [
             told("invalid_request", problem.message, problem.line) for problem in error.problems

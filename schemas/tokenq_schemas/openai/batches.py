@@ -6,7 +6,7 @@ from typing import Annotated, Generic, Literal, TypeVar
 
 from pydantic import Field, field_validator
 
-from tokenq_schemas.fields import JsonObject, Name, StrictModel
+from tokenq_schemas.fields import JsonObject, Name, StrictModel, at_most_bytes
 from tokenq_schemas.output import Record
 
 T = TypeVar("T")
@@ -46,7 +46,7 @@ class NewBatch(StrictModel):
     output_expires_after: ExpiresAfter | None = None
     webhook: Name | None = None
     """The name of an endpoint, configured on the workers, to notify when the batch ends."""
-    options: JsonObject | None = None
+    options: Annotated[JsonObject, at_most_bytes(256 * 1024)] | None = None
     """The flags of `tokenq batch`, as its Python interface takes them."""
     output_format: str = Field(default="jsonl", pattern=r"^[a-z]{1,8}(\.gz)?$")
     """With `/v1/jobs`: the extension that the output would have."""

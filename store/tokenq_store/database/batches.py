@@ -127,10 +127,14 @@ class Batches:
 
     def delete(self, tenant: str, batch_id: str) -> None:
         """With its results. Its input stays."""
-        if (shown := self.get(tenant, batch_id).shown).is_active:
+        batch = self.get(tenant, batch_id)
+        if (shown := batch.shown).is_active:
             raise JobConflict(f"batch {batch_id} is {shown.status}: cancel it, and let it end")
         self.files.hide_all_of(batch_id)
-        self._set(batches.c.id == batch_id, expires=0)
+        # Its row may yet have to wait for its webhook.
+        shown.metadata = shown.errors = batch.manifest = None
+        batch.request.metadata = batch.request.options = None
+        self.save(batch, expires=0)
 
     def active(self) -> list[Active]:
         """The oldest first."""

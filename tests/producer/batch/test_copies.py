@@ -55,11 +55,12 @@ def test_copies_fail_with_their_original_and_are_cancelled_with_it(desk):
 
 
 def test_a_crash_among_the_copies_loses_none_and_computes_nothing_again(desk, monkeypatch):
-    before, count = desk.completed(), 2 * jobs.PAGE + 5
+    before, count = desk.completed(), 50
+    monkeypatch.setattr(jobs, "_BYTES_PER_CHANGE", 2000)
     source, add = desk.write("in.txt", ["a"] * count), ledger.Ledger.add_results
 
     def add_once(self, results):
-        if self.manifest.status.succeeded > jobs.PAGE:
+        if self.manifest.status.succeeded > 20:
             raise SystemExit
         add(self, results)
 

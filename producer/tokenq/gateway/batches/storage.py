@@ -81,6 +81,10 @@ class Account:
     def tenant(self) -> str:
         return self.caller.tenant.name or ""
 
+    @property
+    def limit(self) -> int:
+        return self.caller.gateway.settings.max_stored_bytes
+
     async def read(self, verb: "Callable[[Batches], T]") -> T:
         return await run_in_threadpool(self._transact, verb, writes=False)
 
@@ -96,15 +100,13 @@ class Account:
 
     async def room(self) -> int:
         """The bytes that the tenant may still store. Raises if there are none."""
-        limit = self.caller.gateway.settings.max_stored_bytes
         used = await self.read(lambda stored: stored.files.stored_bytes(self.tenant))
-        if used >= limit:
+        if used >= self.limit:
             raise self.full()
-        return limit - used
+        return self.limit - used
 
     def full(self) -> ApiError:
-        limit = self.caller.gateway.settings.max_stored_bytes
-        message = f"your files may take {limit:,} bytes together: delete some"
+        message = f"your files may take {self.limit:,} bytes together: delete some"
         return ApiError(413, "storage_full", message)
 
     def _transact(self, verb: "Callable[[Batches], T]", writes: bool) -> T:

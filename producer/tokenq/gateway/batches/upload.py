@@ -123,6 +123,8 @@ class Upload:
         file_id = await self._flush()
 
         def publish(stored: "Batches") -> FileObject:
+            if stored.files.stored_bytes(account.tenant) > account.limit:  # by uploads beside it
+                raise account.full()
             stored.files.publish(file_id, "batch", seconds)
             return stored.files.shown(file_id)
 
