@@ -27,6 +27,11 @@ def is_generated(job_id: str) -> bool:
     return job_id[-_CHECK:] == _checksum(job_id[-_RANDOM - _CHECK : -_CHECK])
 
 
+def server_row_id(tenant: str | None, token: str, number: int) -> str:
+    """`token` is 16 hex digits. Such a job is not archived, as its batch stores the result."""
+    return f"{namespace_of(tenant)}serverbatch-{token}-{number}"
+
+
 def tenant_of(job_id: str) -> str | None:
     """The tenant of a job whose record names none: that of a key in TOKENQ_API_KEYS, if any."""
     match = _TENANT.match(job_id)

@@ -17,7 +17,6 @@ from tokenq.batch.errors import BatchConflict
 from tokenq.batch.rendering import Layout
 from tokenq.batch.rows import Row
 from tokenq.batch.status import BatchStatus
-from tokenq_schemas.ids import namespace_of
 from tokenq_schemas.output import Record
 
 FORMAT = 2
@@ -107,7 +106,7 @@ class Ledger:
             raise
 
     def job_id(self, number: int) -> str:
-        return f"{namespace_of(self.manifest.tenant)}batch-{self.manifest.token}-{number}"
+        return f"batch-{self.manifest.token}-{number}"
 
     def begin(self, redis: str) -> None:
         with self.changing() as manifest:

@@ -13,6 +13,7 @@ from pathlib import Path
 from tokenq.batch.ledger import Ended, Ledger, Manifest, save_manifest
 from tokenq.batch_server.lease import Lease
 from tokenq_schemas.errors import TokenqError
+from tokenq_schemas.ids import server_row_id
 from tokenq_schemas.openai.batches import BatchObject, BatchUsage, Progress, RequestCounts, Status
 from tokenq_store.database import files
 from tokenq_store.database.batches import Batches, StoredBatch
@@ -50,6 +51,9 @@ class ServerLedger(Ledger):
                 self._save()
             finally:
                 self._unsaved = []
+
+    def job_id(self, number: int) -> str:
+        return server_row_id(self.manifest.tenant, self.manifest.token, number)
 
     def add_results(self, results: Iterable[Ended]) -> None:
         results = list(results)

@@ -9,7 +9,10 @@ from openai.types.chat import ChatCompletion
 from openai.types.responses import Response
 
 from harness.processes import wait_until
+from harness.stack import MODEL
 from tests.support.batches import check_output, line, lines, rows, run, start, until
+from tokenq_store.redis.claims import Claimer, Room
+from tokenq_store.redis.connection import Store
 from tokenq_worker.engines.fake import expected_text
 
 FOREVER = {"max_tokens": 10**6}
@@ -32,7 +35,7 @@ def test_a_batch_gives_its_rows_in_order_with_counts_and_usage(live, api):
     assert batch.created_at <= batch.in_progress_at <= batch.finalizing_at <= batch.completed_at
     assert batch.metadata == {"night": "17"}
     assert api.files.retrieve(batch.output_file_id).purpose == "batch_output"
-    assert not live.jobs_in_redis()
+    assert (live.jobs_in_redis(), live.client.archive().stored) == ([], 0)
     with pytest.raises(openai.ConflictError):
         api.batches.cancel(batch.id)
 
@@ -176,3 +179,17 @@ def test_a_webhook_is_openais_event(live, api, text, ending):
     assert api.batches.retrieve(batch.id).status == ending
     wait_until(lambda: not live.sql("SELECT id FROM batches WHERE notify IS NOT NULL"))
     assert len(live.hooks.about(batch)) == 1
+
+
+def test_rows_of_different_batches_that_share_a_document_run_together(sqlite_site):
+    site, documents = sqlite_site, "abcd"
+    site.archiver()
+    api = site.gateway().openai()
+    for question in "12":
+        start(api, lines(f"{name * 2000} {question}" for name in documents))
+    wait_until(lambda: len(site.jobs_in_redis()) == 8)
+    store = Store(site.client.settings, lease=60, max_crashes=5)
+    claims = store.run(Claimer(MODEL, "test").claim(Room())).claims
+    store.close()
+    order = [json.loads(claim.request)["prompt"][0] for claim in claims]
+    assert (sorted(order[::2]), order[::2]) == (list(documents), order[1::2])

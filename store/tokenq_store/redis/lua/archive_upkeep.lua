@@ -40,7 +40,8 @@ if cursor or now - (scanned or 0) > SCAN_EVERY then
   local found = redis.call('SCAN', cursor or 0, 'MATCH', RECORD .. '*', 'COUNT', AT_ONCE, 'TYPE', 'hash')
   for _, record in ipairs(found[2]) do
     local job = load(record:sub(#RECORD + 1), 'state', 'ended', 'archived')
-    if job.ended and not job.archived and redis.call('ZADD', TO_COPY, 'NX', now, job.id) == 1 then
+    if job.ended and not (job.archived or is_server_row(job.id))
+      and redis.call('ZADD', TO_COPY, 'NX', now, job.id) == 1 then
       copy_for_older_follow_up(job.id)
       if job.state == 'failed' and not redis.call('ZSCORE', key('failed'), job.id) then
         redis.call('HSET', record, 'retried', 1)

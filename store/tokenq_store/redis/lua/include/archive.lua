@@ -63,6 +63,11 @@ local function is_generated(id)
   return redis.sha1hex(id:sub(-32, -7)):sub(1, 6) == id:sub(-6)
 end
 
+-- A row of a batch on the server, whose result the batch stores itself. As in ids.py.
+local function is_server_row(id)
+  return id:find('serverbatch-', 1, true) and #(id:match('serverbatch%-(%x+)%-%d+$') or '') == 16
+end
+
 -- Of a job that is loaded with its `tenant`. As in ids.py.
 local function tenant_of(job)
   return job.tenant or job.id:match('^(key' .. ('[0-9a-f]'):rep(16) .. ')%.')
@@ -76,7 +81,8 @@ end
 -- For a name that no job in Redis has: whether only an archiver can say if there is such a job.
 local function must_ask(name)
   local id = name:match('^job:(.*)')
-  if not has_archive() or redis.call('GET', key('answer', name)) == 'absent'
+  if not has_archive() or (id and is_server_row(id))
+    or redis.call('GET', key('answer', name)) == 'absent'
     or (id and redis.call('ZSCORE', TO_DELETE, id)) then
     return false
   elseif not archive().has_names or (id and is_generated(id))
@@ -101,7 +107,7 @@ local function expire_record_at(job, millisecond)
 end
 
 local function copy_later(id)
-  if archive().id then
+  if archive().id and not is_server_row(id) then
     redis.call('ZADD', TO_COPY, now, id)
   end
 end
@@ -117,7 +123,7 @@ local function copy_again(id)
 end
 
 local function delete_later(job)
-  if has_archive() then
+  if has_archive() and not is_server_row(job.id) then
     redis.call('ZREM', TO_COPY, job.id)
     redis.call('ZADD', TO_DELETE, now, job.id)
     redis.call('HDEL', NAMES, name_hash('job:' .. job.id))
