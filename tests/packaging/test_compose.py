@@ -8,11 +8,13 @@ import subprocess
 import sys
 
 import httpx
+import openai
 import pytest
 import redis
 
 from harness.processes import ROOT, Process, free_port
 from harness.stack import FAKE, MODEL
+from tests.support import batches
 from tokenq_worker.__main__ import _parse
 from tokenq_worker.engines.fake import expected_text
 
@@ -171,10 +173,11 @@ def test_a_memory_limit_that_is_none_is_refused(config, stack, size):
     assert server.log.startswith("TOKENQ_REDIS_MEMORY must be a size")
 
 
-def test_only_the_archiver_gets_the_database(config):
+def test_only_the_archiver_and_the_gateway_get_the_database(config):
     url = "postgresql://tokenq:secret@db/tokenq"
     found = services(config(TOKENQ_DATABASE_URL=url))
-    assert [name for name, service in found.items() if url in str(service)] == ["archiver"]
+    given = {name for name, service in found.items() if url in str(service)}
+    assert given == {"archiver", "gateway"}
 
 
 @pytest.mark.slow
@@ -214,6 +217,9 @@ def test_the_services_serve_a_job_with_their_own_commands(config, stack, install
     assert [job["job_id"] for job in listed.json()["jobs"]] == [answer.headers["x-job-id"]]
     assert (stack.folder / "archive/archive.db").exists()
     assert [volume["target"] for volume in found["archiver"]["volumes"]] == ["/data"]
+    assert found["gateway"]["volumes"] == found["archiver"]["volumes"]
+    with openai.OpenAI(base_url=f"{host.url(found['gateway'])}/v1", api_key=key) as api:
+        batches.check_output(api, batches.run(api, batches.lines("a")), "a")
 
     flower = host.url(found["flower"])
     assert httpx.get(flower).status_code == 401

@@ -5,12 +5,14 @@ import socket
 import sys
 
 import httpx
+import openai
 import psutil
 import pytest
 import redis
 
 from harness.processes import ROOT, Process, free_port, is_running, wait_until
 from harness.stack import FAKE, Stack
+from tests.support import batches
 from tests.support.command import TOKENQ, run
 from tokenq_worker.engines.fake import expected_text
 
@@ -48,6 +50,8 @@ def test_it_serves_stops_on_ctrl_c_and_keeps_its_data_through_sigkill(empty):
     gateway = re.search(r"Gateway +(\S+)", dev.log)[1]
     answer = httpx.post(f"{gateway}/completions", json={"model": "m", "prompt": "a"}).json()
     assert answer["choices"][0]["text"] == expected_text("a")
+    with openai.OpenAI(base_url=gateway, api_key="unused") as api:
+        batches.check_output(api, batches.run(api, batches.lines("a", model="m")), "a")
     flower, password = re.search(r"Flower +(\S+) .*password (\S+)\)", dev.log).groups()
     assert httpx.get(flower, auth=("tokenq", password)).status_code == 200
     for child in children:
