@@ -1,7 +1,7 @@
 """Runs the rows of a pandas, Polars or Arrow table."""
 
 import os
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
@@ -33,10 +33,9 @@ def run_table(
     frame = formats.load("data_frames").frame_of(table)
     given = Options(**{name: v for name, v in options.items() if name not in _FOR_THE_RUN})
     used = Template.for_typed(given, frame.columns).places(frame.columns, "the table")
-    with ExitStack() as stack:
-        folder = Path(checkpoint or stack.enter_context(TemporaryDirectory(prefix="tokenq-")))
+    with TemporaryDirectory(prefix="tokenq-") as scratch:
+        source, folder = Path(scratch, "table.parquet"), Path(checkpoint or scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        source = Path(stack.enter_context(TemporaryDirectory(dir=folder))) / "table.parquet"
         width = frame.save(sorted(set(used)), source)
         batch = Batch(folder / "answers.parquet", client)
         try:

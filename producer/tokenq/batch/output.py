@@ -65,11 +65,12 @@ class Output:
         """Such a file is empty until each row has a result, and is then written whole."""
         folder, manifest = Folder(self._path).path, self._ledger.manifest
         draft, digest = folder / "draft", folder / "digest"
-        if self._path.exists() and self._path.stat().st_size:
+        with self._path.open("ab") as file:
+            written = file.tell()
+        if written:
             if not (digest.exists() and digest.read_text() == digest_of(self._path)):
                 raise self._changed()
         elif sum(1 for _ in self._ledger.texts(1)) == manifest.status.total:
-            self._path.touch()
             try:
                 manifest.layout.pack(self._ledger.texts(0), draft)
                 digest.write_text(digest_of(draft))

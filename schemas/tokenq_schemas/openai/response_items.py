@@ -65,6 +65,12 @@ def tool_of(tool: Fields, where: str) -> Fields:
         return tool
     keys = ("description", "parameters", "strict")
     function = {key: tool[key] for key in keys if tool.get(key) is not None}
+    # Unlike in a chat, a tool need not ask to be strict. A closed schema is written for that.
+    if (
+        isinstance(schema := tool.get("parameters"), dict)
+        and schema.get("additionalProperties") is False
+    ):
+        function.setdefault("strict", True)
     return {"type": "function", "function": {"name": _string(tool, "name", where), **function}}
 
 

@@ -56,6 +56,12 @@ def test_a_request_becomes_a_chat():
     assert shape_of(input="Hi", tools=[], tool_choice="auto", include=[]).request.tools is None
 
 
+@pytest.mark.parametrize(("given", "strict"), [({}, True), ({"strict": False}, False)])
+def test_a_tool_with_a_closed_schema_is_strict_unless_it_says_otherwise(given, strict):
+    tool = {"type": "function", "name": "f", "parameters": {"additionalProperties": False}} | given
+    assert shape_of(input="Hi", tools=[tool]).request.tools[0]["function"]["strict"] is strict
+
+
 def test_a_response_repeats_the_request_and_its_items_go_back_in_as_one_turn():
     calls = [call | {"index": at} for at, call in enumerate(CALLS)]
     result = result_of("Looking", "tool_calls", reasoning="Hm", tool_calls=calls)

@@ -22,6 +22,7 @@ from tokenq_schemas.parsing import check_items
 
 AS_DATA = "with --column or --template, every key is only kept"
 _MOST_LINES_BEFORE_AN_OBJECT = 1000
+_NEARLY_TOO_DEEP = 190  # for pydantic's parser
 _KNOWN = REQUEST_FIELDS | {"custom_id"}
 _SETTINGS = sorted(name for name in REQUEST_FIELDS if "_" in name or len(name) > 7)
 _IN_OTHER_APIS = re.compile(r"max_\w+_tokens|system(_prompt)?|guided_\w+|extra_body")
@@ -67,6 +68,8 @@ def _object_on(line: int, text: str) -> Row:
         if len(text) > MAX_JSON_ITEMS:
             check_items(text.encode())
         value: Any = from_json(text, cache_strings="keys")
+        if text.count("[") + text.count("{") > _NEARLY_TOO_DEEP:
+            from_json(f"[[[{text}]]]")  # it must still parse inside the arrays that store it
     except InvalidRequest as error:
         return Row(line, problem=str(error))
     except ValueError as error:

@@ -51,18 +51,17 @@ def _steps(source: Path, raw: IO[bytes], file: pq.ParquetFile) -> dict[int, int]
     sizes = {at: _stated_size(group) for at, group in groups.items()}
     Budget(source).spend(sum(sizes.values()), sum(group.num_rows for group in groups.values()))
 
-    # A value in a dictionary is stored once, and is unpacked for each row that has it.
-    texts = [column.path for column in file.schema if column.physical_type == "BYTE_ARRAY"]
-    encoded = _open(raw, metadata=metadata, read_dictionary=texts)
     steps = {}
     for at, group in groups.items():
         row_bytes = sizes[at] // group.num_rows + 1
         if row_bytes <= MAX_ROW_BYTES:
-            first = next(encoded.iter_batches(1, [at], use_threads=False))
-            row_bytes = max(row_bytes, sum(map(_longest_entry, first.columns)))
+            row_bytes = max(row_bytes, _repeated_bytes(raw, metadata, at))
         if row_bytes > MAX_ROW_BYTES:
             raise BadFile(f"{source} has rows of more than the limit of {MAX_ROW_BYTES:,} bytes")
-        steps[at] = max(min(_BYTES_AT_ONCE // row_bytes, _ROWS_AT_ONCE), 1)
+        # With prefixes left out, each row can be as long as all that is stored.
+        prefixes = sum(chunk.total_uncompressed_size for chunk in _texts(group, "DELTA_BYTE_ARRAY"))
+        most = min(_BYTES_AT_ONCE // row_bytes, 2**30 // (prefixes + 1), _ROWS_AT_ONCE)
+        steps[at] = max(most, 1)
     budget = Budget(source)
     for batch in _batches(file, steps):  # far quicker than to find it out while rows are checked
         budget.spend(sum(map(_unpacked_size, batch.columns)))
@@ -74,11 +73,29 @@ def _stated_size(group: pq.RowGroupMetaData) -> int:
     return sum(max(chunk.total_uncompressed_size, 4 * chunk.num_values) for chunk in chunks)
 
 
+def _texts(group: pq.RowGroupMetaData, encoding: str) -> Iterator[pq.ColumnChunkMetaData]:
+    for chunk in map(group.column, range(group.num_columns)):
+        if "BYTE_ARRAY" in chunk.physical_type and encoding in " ".join(chunk.encodings):
+            yield chunk
+
+
+def _repeated_bytes(raw: IO[bytes], metadata: pq.FileMetaData, at: int) -> int:
+    """A value in a dictionary is stored once, and is unpacked for each row that has it."""
+    paths = [chunk.path_in_schema for chunk in _texts(metadata.row_group(at), "DICTIONARY")]
+    if not paths:
+        return 0
+    file = _open(raw, metadata=metadata, read_dictionary=paths)
+    first = next(file.iter_batches(1, [at], use_threads=False))
+    return sum(map(_longest_entry, first.columns))
+
+
 def _longest_entry(column: pa.Array) -> int:
     if pa.types.is_dictionary(column.type):
         return int(pc.max(pc.binary_length(column.dictionary)).as_py() or 0)
     if pa.types.is_struct(column.type):
         return sum(map(_longest_entry, column.flatten()))
+    if pa.types.is_fixed_size_binary(column.type):
+        return int(column.type.byte_width)
     return _longest_entry(column.values) if pa.types.is_nested(column.type) else 0
 
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -20,11 +19,6 @@ _PLACE = re.compile(r"(\{\{|\}\}|\{[^{}]*\})")
 
 
 def name_of(column: str) -> str:
-    return _short_name_of(column) if len(column) < 200 else _short_name_of.__wrapped__(column)
-
-
-@lru_cache(4096)
-def _short_name_of(column: str) -> str:
     return "_".join(column.replace("-", " ").split()).casefold()
 
 

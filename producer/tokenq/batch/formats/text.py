@@ -13,6 +13,9 @@ from tokenq.batch.formats.unpacking import Budget
 from tokenq_schemas.limits import MAX_REQUEST_BYTES
 
 MAX_LINE_CHARS = 6 * MAX_REQUEST_BYTES  # the largest request, with every byte escaped
+MAX_RATIO = 500
+"""Of a large gzip file. Rows that are all the same reach about 350, and runs of one byte 1,030."""
+_ANY_RATIO_BYTES = 256 * 1024 * 1024
 PIECE = 64 * 1024
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 _SIGNATURES = {
@@ -73,8 +76,10 @@ def _unpacked(raw: io.BufferedReader, path: Path) -> IO[bytes]:
         return raw
     if raw.seekable():  # to refuse it before its rows are checked, which takes far longer
         with _Gunzip(raw, path) as trial:
-            while trial.read(2**20):
-                pass
+            size = 0
+            while data := trial.read(2**20):
+                if (size := size + len(data)) > max(MAX_RATIO * raw.tell(), _ANY_RATIO_BYTES):
+                    raise BadFile(f"{path} unpacks to over {MAX_RATIO} times its size: unpack it")
         raw.seek(0)
     return io.BufferedReader(_Gunzip(raw, path), PIECE)
 

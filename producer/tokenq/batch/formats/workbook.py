@@ -4,6 +4,7 @@ openpyxl reads the package, the styles and the dates. Its reader of cells is not
 text in memory, leaves `_x000D_` for a line break, and reads a formula with no result as blank.
 """
 
+import math
 import os
 import re
 import warnings
@@ -32,6 +33,7 @@ MAX_PART_BYTES = 16 * 1024 * 1024
 _DATA, _VALUE, _FORMULA, _INLINE, _TEXT, _RUN = (
     f"{{{SHEET_MAIN_NS}}}{tag}" for tag in ("sheetData", "v", "f", "is", "t", "r")
 )
+_MOST_FORMAT_CHARS = 255  # as in Excel; each cell is stored with its format
 _ESCAPE = re.compile("(?:_x[0-9A-Fa-f]{4}_)+")
 _PADDED = re.compile(r"[- ()]*0[- ()0]*0")  # as for postcodes, such as 00000-0000
 
@@ -62,6 +64,7 @@ class Workbook:
             str(at): _Format(name)
             for at, style in enumerate(book._cell_styles)
             if (name := _format_name(style.numFmtId, book._number_formats)) not in ("General", "@")
+            and len(name) <= _MOST_FORMAT_CHARS
         }
         self._scratch, self._ends = scratch, array("Q", [0])
         if part := reader.package.find(SHARED_STRINGS):
@@ -197,7 +200,9 @@ def _format_name(number: int, custom: list[str]) -> str:
 
 
 def _number(text: str) -> int | float:
-    return int(text) if text.lstrip("-").isdigit() else float(text)
+    if not math.isfinite(number := float(text)):
+        raise ValueError("a number is out of range")
+    return int(text) if text.lstrip("-").isdigit() else number
 
 
 def _text(item: Element) -> str:

@@ -194,9 +194,10 @@ def test_a_long_text_goes_on_in_further_columns_and_too_many_rows_are_refused(
         ("styles", b"<fonts", b" " * 2**24 + b"<fonts", "styles.xml is over the limit"),
         ("worksheets/sheet1", b'r="A2"', b'r="XFD2"', "over 16,000 columns"),
         ("worksheets/sheet1", b"</sheetData>", b"", "damaged"),
+        ("worksheets/sheet1", b' t="s"><v>1<', b"><v>1e999<", "out of range"),
         ("worksheets/sheet1", b"<v>1</v>", b"<v>9</v>", "damaged"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_damaged_or_inflated_workbook_is_refused(saved, monkeypatch, part, old, new, message):
     monkeypatch.setattr(limits, "MAX_BATCH_BYTES", 2**26)

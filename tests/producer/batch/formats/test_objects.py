@@ -73,6 +73,15 @@ def test_a_row_whose_meaning_is_in_doubt_is_bad(saved, row, problem):
     assert problem in problems_in(saved(row))[1]
 
 
+def test_the_deepest_value_that_is_accepted_is_also_kept(saved):
+    def nested(depth):
+        return saved({"prompt": "a"}, {"prompt": "b", "v": json.loads("[" * depth + "]" * depth)})
+
+    deepest = max(depth for depth in range(190, 210) if prompts_in(nested(depth))[1] == "b")
+    assert "[" * deepest in convert(nested(deepest), "out.jsonl").read_text()
+    assert "recursion limit" in problems_in(nested(deepest + 1))[2]
+
+
 def test_the_usual_keys_of_a_data_set_are_not_taken_for_settings(saved):
     keys = ["output", "answer", "response", "prompt_id", "prompt_tokens", "message_id", "topic"]
     assert prompts_in(saved({"prompt": "a"} | dict.fromkeys(keys, 1))) == ["a"]

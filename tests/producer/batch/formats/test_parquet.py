@@ -119,6 +119,12 @@ def test_json_values_get_the_one_type_that_holds_them_all(tmp_path):
     }
 
 
+@pytest.mark.parametrize("encoding", ["PLAIN", "DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"])
+def test_text_is_read_in_each_encoding(saved, encoding):
+    how = {"use_dictionary": False, "column_encoding": encoding, "data_page_version": "2.0"}
+    assert prompts_in(saved({"prompt": ["aa", "ab"]}, **how)) == ["aa", "ab"]
+
+
 def test_sparks_timestamps_keep_their_year(saved):
     columns = {"prompt": ["a"], "until": [datetime(9999, 12, 31)]}
     source = saved(columns, use_deprecated_int96_timestamps=True, store_schema=False)

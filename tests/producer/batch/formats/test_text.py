@@ -67,6 +67,9 @@ def test_gzip_that_is_cut_short_or_unpacks_too_far_is_refused(saved, monkeypatch
         with pytest.raises(BadFile, match=f"unpacks to more than the limit of 999 {unit}"):
             check_file(source)
     monkeypatch.undo()
-    source.write_bytes(source.read_bytes()[:-5])
+    source.write_bytes(gzip.compress(b"a" * 2**22) * 1000)
+    with pytest.raises(BadFile, match="over 500 times its size"):
+        check_file(source)
+    source.write_bytes(source.read_bytes()[:100])
     with pytest.raises(BadFile, match="damaged or incomplete gzip"):
         check_file(source)
