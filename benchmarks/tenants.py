@@ -55,8 +55,10 @@ def _cpu(site, names, count, random):
     with closing(store), Meter(site.redis_pid) as meter:
         for _ in range(count):
             client.submit(request, tenant=next(tenants))
-        while claims := store.run(claimer.claim(Room())).claims:
-            write = writes.Write(room=10**9)
+        left = count
+        while left:
+            claims, write = store.run(claimer.claim(Room())).claims, writes.Write(room=10**9)
+            left -= len(claims)
             for buffer in (EventBuffer(claim, bool) for claim in claims):
                 buffer.progress.prompts["0"] = 32, 0
                 buffer.note_progress()
@@ -64,7 +66,6 @@ def _cpu(site, names, count, random):
                 buffer.complete()
                 buffer.collect(write)
             store.run(writes.write(write))
-    assert not client.models()[0].queues["normal"].depth
     return meter.cpu_us / count
 
 

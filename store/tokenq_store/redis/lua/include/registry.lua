@@ -8,8 +8,6 @@
 -- `archive:tenants`  the version of each that the database has yet to get, by the same SHA-1
 --include archive
 local TENANTS, TENANT_KEYS, KEYED = key('tenants'), key('tenants', 'keys'), key('tenants', 'keyed')
-local LIMITS = { 'max_queued', 'tokens_per_minute', 'tokens_per_day', 'tokens_per_month', 'models',
-  'max_priority' }
 
 -- Whether a tenant that Redis does not have is known not to be registered.
 local function has_all_tenants()
@@ -40,7 +38,8 @@ local function store_tenant(record, version)
   drop_tenant(tenant.name)
   redis.call('HSET', hash, 'record', record, 'version', version, 'weight', tenant.weight)
   redis.call('HSET', TENANTS, redis.sha1hex(tenant.name), tenant.name)
-  for _, limit in ipairs(LIMITS) do
+  for _, limit in ipairs({ 'max_queued', 'tokens_per_minute', 'tokens_per_day', 'tokens_per_month',
+    'models', 'max_priority' }) do
     limits[limit] = tenant[limit]
   end
   if next(limits) then
