@@ -19,14 +19,14 @@ _LIMITS = {"max_queued": 10**6, "tokens_per_minute": 10**12, "tokens_per_month":
 
 
 def run(bench):
-    many, jobs = bench.size(10_000, 100), bench.size(20_000, 500)
+    many, jobs = bench.size(10_000, 100), bench.size(10_000, 500)
     sides = [_side(bench, *shape) for shape in ((1, {}), (many, {}), (1, _LIMITS), (many, _LIMITS))]
     one, all_, limited, all_limited = bench.measure(*(partial(_cpu, *s, jobs) for s in sides))
     for label, ours, peer in (("", all_, one), (" with limits", all_limited, limited)):
         label = f"Redis CPU per job, {many:,} tenants{label}"
         bench.add(label, "µs", ours, "1 tenant", peer, target=0.8)
 
-    count = bench.size(3000, 100)
+    count = bench.size(1500, 100)
     submits = (sides[0][0], None), (sides[0][0], "t0"), (sides[2][0], "t0")
     nobody, *named = bench.measure(*(partial(_submit, *side, count) for side in submits))
     for label, ours in zip(("", " with limits"), named, strict=True):
