@@ -41,6 +41,8 @@ class Rules(NamedTuple):
     """What a server asks of a file besides."""
 
     most_rows: int
+    most_bytes: int
+    """Of requests and kept cells, which a template or a default can make far more than the file."""
     screen: Callable[[Layout, Row, Request], str | None]
     """What else is wrong with a good row, if anything."""
 
@@ -122,7 +124,7 @@ class _Pass:
         """The first line that needs each."""
         self._db, self._options, self._rules = db, options, rules
         self._problems: list[Problem] = []
-        self._bad = 0
+        self._bad = self._bytes = 0
         self._ranker = Ranker()
         db.execute(
             "CREATE TEMP TABLE keys (number INTEGER PRIMARY KEY, line, custom_id, rank, same)"
@@ -134,6 +136,10 @@ class _Pass:
                 if rules and self.total == rules.most_rows:
                     raise BadFile(f"{source} has over {rules.most_rows:,} rows: split it")
                 self._add(row)
+                if rules and self._bytes > rules.most_bytes:
+                    raise BadFile(
+                        f"{source} makes over {rules.most_bytes:,} bytes of requests: split it"
+                    )
         self._find_repeated_ids()
         if self._bad:
             problems = sorted(self._problems)[:MOST_PROBLEMS]
@@ -160,6 +166,7 @@ class _Pass:
         self._db.execute("INSERT INTO keys VALUES (?, ?, ?, ?, ?)", keys)
         if not self._bad:
             head = to_json([row.line, row.custom_id, row.kept])
+            self._bytes += len(head) + len(row.request)
             self.digest.update(to_json([row.custom_id, row.kept, row.problem]) + row.request)
             self._db.execute(
                 "INSERT INTO rows VALUES (?, ?, ?, ?)", (self.total, head, row.problem, row.request)

@@ -15,17 +15,18 @@ from pydantic_core import to_json
 from tokenq.batch import staging
 from tokenq.batch.errors import BadFile
 from tokenq.batch.ledger import Ledger
-from tokenq.batch.options import Options
+from tokenq.batch.options import GZIP, Options
 from tokenq.batch.rendering import Layout
 from tokenq.batch.rows import Row
 from tokenq.batch.staging import Need
 from tokenq_schemas.errors import TokenqError
-from tokenq_schemas.limits import MAX_BATCH_ROWS
+from tokenq_schemas.limits import MAX_BATCH_BYTES, MAX_BATCH_ROWS
 from tokenq_schemas.openai.batches import ANY_ROWS, BatchError, NewBatch
 from tokenq_schemas.output import Record
 from tokenq_schemas.requests import Request
 
 _MOST_DEATHS = 3
+_SLIGHT_BYTES, _SLIGHT_OPTIONS = 256 * 1024, 1024
 _MANIFEST_BYTES = 1024 * 1024
 _UNREADABLE = "the file cannot be read: it is damaged, or needs more memory than the server has"
 
@@ -46,6 +47,8 @@ class Report(Record):
 
 def stage_apart(task: Task, pause: Callable[[float], None]) -> Report:
     """`pause` may raise, which ends the process."""
+    if _is_slight(task):
+        return _stage(task)
     exchange = task.ledger.with_name("exchange.json")
     argv = [sys.executable, "-P", "-m", __name__, str(exchange), str(os.getpid())]
     for _ in range(_MOST_DEATHS):
@@ -60,6 +63,18 @@ def stage_apart(task: Task, pause: Callable[[float], None]) -> Report:
         if not child.returncode:
             return Report.model_validate_json(exchange.read_bytes())
     return Report(errors=[BatchError(code="invalid_file", message=_UNREADABLE)])
+
+
+def _is_slight(task: Task) -> bool:
+    """Whether it is sure to take less time than a process takes to start."""
+    options = task.request.options or {}
+    is_plain = options.get("format") == "jsonl" and task.source.suffix.lower() not in GZIP
+    return (
+        is_plain
+        and task.request.endpoint != ANY_ROWS
+        and task.source.stat().st_size <= _SLIGHT_BYTES
+        and len(to_json(options)) <= _SLIGHT_OPTIONS
+    )
 
 
 def _stage(task: Task) -> Report:
@@ -77,7 +92,7 @@ def _stage(task: Task) -> Report:
             code=code, message=message.replace(f"{task.source.parent}/", ""), line=line
         )
 
-    rules = staging.Rules(MAX_BATCH_ROWS, screen)
+    rules = staging.Rules(MAX_BATCH_ROWS, 2 * MAX_BATCH_BYTES, screen)
     output = Path(f"output.{task.request.output_format}")
     try:
         options = Options(**task.request.options or {})
