@@ -81,7 +81,7 @@ class Keyring:
         if record:
             for held in record.working_keys(now):
                 if held.digest == (None if configured else digest):
-                    return Tenant.registered(record, held.id)
+                    return Tenant.registered(record, held)
         message = "the API key is wrong" if key else "send an API key: `Authorization: Bearer KEY`"
         raise ApiError(401, "invalid_api_key", message)
 
@@ -89,26 +89,26 @@ class Keyring:
         """The tenant that made this token for this job."""
         try:
             name = jwt.get_unverified_header(token)["kid"].removesuffix(".")
-            record = (await self._named(name[:200]))[0] if name.isascii() and name else None
-            if record is None and (name or not await self.is_open()):
-                raise jwt.InvalidTokenError
-            tenant = Tenant.registered(record) if record else ANYONE
-            subject = tenant.outer_id(job_id)
-            claims = jwt.decode(
-                token, tenant.secret, ["HS256"], {"require": ["exp", "sub"]}, subject=subject
-            )
-            key_id = claims.get("key", CONFIGURED)
-            if record and (key_id in record.revoked or self._is_withdrawn(name, key_id)):
-                raise jwt.InvalidTokenError
+            key_id = jwt.decode(token, options={"verify_signature": False}).get("key", CONFIGURED)
+            tenant = await self._signer(name, key_id)
+            secret, subject = tenant.signing_secret, tenant.outer_id(job_id)
+            jwt.decode(token, secret, ["HS256"], {"require": ["exp", "sub"]}, subject=subject)
         except jwt.ExpiredSignatureError:
             raise ApiError(401, "token_expired", "the token has expired: get a new one") from None
         except (jwt.InvalidTokenError, KeyError):
             raise ApiError(401, "invalid_token", "the token is not one for this job") from None
         return tenant
 
-    def _is_withdrawn(self, name: str, key_id: str) -> bool:
-        """Whether it is a key that TOKENQ_API_KEYS no longer has."""
-        return key_id == CONFIGURED and name not in self._records
+    async def _signer(self, name: str, key_id: object) -> Tenant:
+        if not name and await self.is_open():
+            return ANYONE
+        is_withdrawn = key_id == CONFIGURED and name not in self._records  # from TOKENQ_API_KEYS
+        if name and name.isascii() and not is_withdrawn:
+            record, now = await self._named(name[:200])
+            for held in record.signing_keys(now) if record else []:
+                if record and held.id == key_id:
+                    return Tenant.registered(record, held)
+        raise jwt.InvalidTokenError
 
     async def _named(self, name: str) -> tuple[TenantRecord | None, float]:
         """A tenant, and the time."""

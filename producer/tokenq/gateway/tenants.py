@@ -9,7 +9,7 @@ import jwt
 
 from tokenq_schemas.ids import is_configured, namespace_of
 from tokenq_schemas.tenants import R, own
-from tokenq_store.redis.tenants import CONFIGURED, TenantRecord
+from tokenq_store.redis.tenants import CONFIGURED, StoredKey, TenantRecord
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Tenant:
     """Of the key that the caller sent."""
     models: list[str] | None = None
     """The only ones that it may use."""
+    key_digest: str = field(default="", repr=False)
 
     @classmethod
     def of(cls, key: str) -> Self:
@@ -30,8 +31,14 @@ class Tenant:
         return cls(f"key{derived[:8].hex()}", derived[8:])
 
     @classmethod
-    def registered(cls, record: TenantRecord, key_id: str = "") -> Self:
-        return cls(record.name, bytes.fromhex(record.secret), key_id, record.models)
+    def registered(cls, record: TenantRecord, key: StoredKey) -> Self:
+        secret = bytes.fromhex(record.secret)
+        return cls(record.name, secret, key.id, record.models, key.digest or "")
+
+    @property
+    def signing_secret(self) -> bytes:
+        """Whoever once had a key in TOKENQ_API_KEYS can work out `secret`."""
+        return self.secret + self.key_digest.encode()
 
     @property
     def namespace(self) -> str:
@@ -64,7 +71,7 @@ class Tenant:
         expires = int(time.time()) + lifetime
         claims = {"sub": self.outer_id(job_id), "exp": expires, "key": self.key_id}
         signer = {"kid": f"{self.name}." if self.name else ""}
-        return jwt.encode(claims, self.secret, "HS256", signer), expires
+        return jwt.encode(claims, self.signing_secret, "HS256", signer), expires
 
     def _private(self, name: str) -> str:
         return hashlib.blake2b(name.encode(), key=self.secret, digest_size=20).hexdigest()

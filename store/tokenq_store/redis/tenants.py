@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from hashlib import sha256
 from secrets import token_hex
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import Field
 
@@ -30,23 +30,27 @@ class StoredKey(KeyInfo):
 
 class TenantRecord(TenantSettings):
     secret: str = Field(default_factory=lambda: token_hex(32), repr=False)
-    """Signs its read tokens."""
+    """Signs its read tokens, together with the digest of the key that asks for one."""
     keys: list[StoredKey] = Field(default_factory=list)
-    revoked: dict[str, float] = Field(default_factory=dict)
-    """When each key was revoked whose tokens might otherwise still work."""
+    """Also those that a rotation has lately ended, whose tokens work until they are revoked."""
     removed: bool = False
     """The record of a key in TOKENQ_API_KEYS has to stay, or the key would work again."""
 
     def working_keys(self, now: float) -> list[StoredKey]:
         return [key for key in self.keys if key.expires_at is None or key.expires_at > now]
 
+    def signing_keys(self, now: float) -> list[StoredKey]:
+        return self.working_keys(now - MAX_TOKEN_LIFETIME)
+
     def info(self, now: float) -> TenantInfo:
         keys = [key.model_dump() for key in self.working_keys(now)]
         return TenantInfo.model_validate(self.model_dump() | {"keys": keys})
 
     def add_key(self, key: str, now: float) -> None:
-        if len(self.keys) >= MAX_KEYS:
+        if len(working := self.working_keys(now)) >= MAX_KEYS:
             raise InvalidRequest(f"a tenant has at most {MAX_KEYS} keys: revoke some")
+        ended = [old for old in self.signing_keys(now) if old not in working]
+        self.keys = ended[-MAX_KEYS:] + working
         self.keys.append(StoredKey(id=key.split("-")[1], created_at=now, digest=digest_of(key)))
 
 
@@ -107,7 +111,7 @@ def add(name: str, options: TenantOptions, with_key: bool) -> Operation[str]:
             raise InvalidRequest(f"the tenant {name} exists: use `tokenq tenant set` or `rotate`")
         if is_configured(name) and not found.record:
             raise InvalidRequest("name: one of this form is kept for a key in TOKENQ_API_KEYS")
-        record = TenantRecord(**settings.model_dump())
+        record = TenantRecord(**settings.model_dump(), **_lasting(found))
         if key:
             record.add_key(key, found.now)
         return record
@@ -136,7 +140,6 @@ def rotate(name: str, overlap: float | None) -> Operation[str]:
         if overlap is not None:
             for old in record.keys:
                 old.expires_at = min(found.now + overlap, old.expires_at or float("inf"))
-        record.keys = record.working_keys(found.now)
         record.add_key(key, found.now)
         return record
 
@@ -151,12 +154,7 @@ def revoke(name: str, key_id: str | None) -> Operation[None]:
         record = _existing(name, found)
         if key_id and key_id not in (known := [key.id for key in record.keys]):
             raise UnknownTenant(f"{name} has no such key; its ids: {', '.join(known) or 'none'}")
-        if key_id is None and not is_configured(name):
-            record.secret = token_hex(32)  # also ends the tokens of keys that were rotated away
-        since = found.now - MAX_TOKEN_LIFETIME
-        record.revoked = {id_: at for id_, at in record.revoked.items() if at > since}
-        record.revoked |= {key.id: found.now for key in record.keys if key_id in (None, key.id)}
-        record.keys = [key for key in record.keys if key.id not in record.revoked]
+        record.keys = [key for key in record.keys if key_id not in (None, key.id)]
         return record
 
     yield from _change(name, change)
@@ -166,15 +164,25 @@ def remove(name: str, missing_ok: bool = False) -> Operation[None]:
     def change(found: Found) -> TenantRecord | None:
         if not missing_ok:
             _existing(name, found)
-        return TenantRecord(name=name, removed=True) if is_configured(name) else None
+        if is_configured(name):
+            return TenantRecord(name=name, removed=True, **_lasting(found))
+        return None
 
     TenantSettings(name=name)
     yield from _change(name, change)
 
 
 def enrol(record: TenantRecord) -> Operation[None]:
-    """For a gateway: registers the tenant of a key in TOKENQ_API_KEYS, unless it is."""
-    yield Call("tenant_put", record.name, "", record.model_dump_json(exclude_none=True))
+    """For a gateway: registers the tenant of a key in TOKENQ_API_KEYS, unless it is.
+
+    Redis may have been wiped, and not know yet that an archive has a later record.
+    """
+    yield Call("tenant_put", record.name, "", record.model_dump_json(exclude_none=True), "yielding")
+
+
+def _lasting(found: Found) -> dict[str, Any]:
+    """The idempotency keys of a key in TOKENQ_API_KEYS are hashed with its tenant's secret."""
+    return found.record.model_dump(include={"secret"}) if found.record else {}
 
 
 def _new_key() -> str:

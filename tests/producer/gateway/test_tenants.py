@@ -1,6 +1,7 @@
 """Registered tenants over HTTP. Their keys close a fleet's gateways, so they have their own."""
 
 import json
+from dataclasses import replace
 from secrets import token_hex
 
 import openai
@@ -9,11 +10,13 @@ import pytest
 from harness.gateway import Gateway
 from harness.processes import wait_until
 from harness.stack import MODEL, Stack
+from tokenq import NotAllowed
 from tokenq.gateway.tenants import Tenant
 from tokenq_store.redis.archived import digest_of
 
 pytestmark = pytest.mark.slow
 IDLE = {"prompt": "a", "model": "idle"}
+KEYS = "old-key kept-key gone-key leaked-None leaked-configured"
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +24,7 @@ def fleet(redis_server, tmp_path_factory):
     with Stack(redis_server.url, tmp_path_factory.mktemp("tenants")) as stack:
         worker = stack.worker(wait=False)
         stack.client.register_model("idle")
-        settings = {"model": MODEL, "max_queued": 5, "api_keys": "old-key kept-key gone-key"}
+        settings = {"model": MODEL, "max_queued": 5, "api_keys": KEYS}
         stack.gateways = [Gateway(stack, **settings) for _ in range(2)]
         worker.wait_for_phase("ready")
         yield stack
@@ -82,14 +85,33 @@ def test_a_revoked_key_and_its_tokens_stop_on_every_gateway(fleet, name):
     assert statuses(fleet, fleet.client.rotate_key(name), job_id) == {200}
 
 
+@pytest.mark.parametrize("which", [None, "configured"])
+def test_a_key_that_was_rotated_away_can_be_revoked_and_then_signs_nothing(fleet, which):
+    old = Tenant.of(key := f"leaked-{which}")
+    job_id = post(fleet, key, **IDLE).json()["job_id"]
+    token = post(fleet, key, f"/{job_id}/token").json()["token"]
+    fleet.client.rotate_key(old.name)
+    fleet.client.revoke_keys(old.name, which)
+    new = fleet.client.rotate_key(old.name)
+    made = [replace(old, key_id=id_).token(job_id, 60)[0] for id_ in ("other", new.split("-")[1])]
+    assert [statuses(fleet, None, job_id, token=one) for one in (token, *made)] == [{401}] * 3
+    token = post(fleet, new, f"/{job_id}/token").json()["token"]
+    assert statuses(fleet, None, job_id, token=token) == {200}
+
+
 def test_a_configured_key_is_a_tenant_and_can_be_removed(fleet):
     name = Tenant.of("gone-key").name
     wait_until(lambda: name in [tenant.name for tenant in fleet.client.tenants()])
     fleet.client.set_tenant(name, max_queued=1)
-    assert [post(fleet, "gone-key", **IDLE).status_code for _ in range(2)] == [202, 429]
+    job_id = post(fleet, "gone-key", **IDLE, idempotency_key="k").json()["job_id"]
+    assert post(fleet, "gone-key", **IDLE).status_code == 429
     fleet.client.remove_tenant(name)
     assert statuses(fleet, "gone-key") == {401}
     assert name not in [tenant.name for tenant in fleet.client.tenants()]
+    with pytest.raises(NotAllowed, match="removed"):  # as the next row of its batch would be
+        fleet.client.submit(IDLE, tenant=name, job_id=f"{name}.row")
+    again = fleet.client.add_tenant(name)
+    assert post(fleet, again, **IDLE, idempotency_key="k").json()["job_id"] == job_id
 
 
 def test_a_job_that_was_stored_without_a_tenant_is_still_its_keys(fleet, redis_server):

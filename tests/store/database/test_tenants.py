@@ -10,6 +10,7 @@ from harness.processes import wait_until
 from harness.stack import MODEL
 from tests.support.usage import counted, summed
 from tokenq import ArchiveUnavailable, BudgetSpent, JobNotFound, NotAllowed
+from tokenq.gateway.tenants import Tenant
 from tokenq_schemas.requests import GenerationRequest
 from tokenq_schemas.tenants import own
 
@@ -62,6 +63,23 @@ def test_tenants_usage_and_budgets_survive_wipes(fleet):
     fleet.archiver()
     wait_until(lambda: statuses() == [200, 401, 401])
     assert fleet.redis.exists("tokenq:tenants:keyed")
+
+
+def test_a_gateway_that_is_back_before_the_archiver_revives_no_configured_key(fleet):
+    client, name = fleet.client, Tenant.of("old").name
+    archiver, gateway = fleet.archiver(), Gateway(fleet, api_keys="old")
+    wait_until(client.tenants)
+    new = client.rotate_key(name)
+    before = client.set_tenant(name, max_queued=5)
+    archiver.kill()
+    gateway.kill()
+    fleet.wipe()
+    gateway = Gateway(fleet, api_keys="old")
+    wait_until(client.tenants)
+    fleet.archiver()
+    wait_until(lambda: client.tenants() == [before])
+    assert gateway.client(new).get("/v1/models").status_code == 200
+    wait_until(lambda: gateway.client("old").get("/v1/models").status_code == 401)
 
 
 def test_a_redis_that_lost_its_last_writes_counts_nothing_twice_and_revives_no_key(fleet):

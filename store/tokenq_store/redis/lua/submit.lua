@@ -126,6 +126,8 @@ local function removal_refusal(id, tenant)
   local in_namespace = id:find('^ten%x+%.') and id:find('.', 1, true) == 20
   if in_namespace and redis.call('EXISTS', key('tenant', tenant)) == 0 then
     return may_lack_tenants() and { 'not_restored' } or { 'not_allowed', 'tenant' }
+  elseif tenant_of({ id = id }) and redis.call('HEXISTS', key('tenant', tenant), 'removed') == 1 then
+    return { 'not_allowed', 'tenant' }
   end
 end
 

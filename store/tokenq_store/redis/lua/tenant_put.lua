@@ -1,9 +1,10 @@
 #!lua flags=allow-oom
 -- Registers, changes or removes a tenant. Safe to repeat.
--- Arguments: its name, its record as the caller read it or '', and its new record or ''.
+-- Arguments: its name, its record as the caller read it or '', its new record or '', and
+--   `yielding` if whatever the database has of it is to win over this.
 -- Returns: `stored`, or `changed` if someone else was first.
 --include registry
-local name, before, after = unpack(ARGV, 2)
+local name, before, after, yielding = unpack(ARGV, 2)
 
 local present = redis.call('HGET', key('tenant', name), 'record') or ''
 if present == after then
@@ -13,7 +14,7 @@ elseif present ~= before then
 end
 redis.call('HDEL', key('meter', name), 'spent_until', 'paid') -- they went by the limits before
 local digest = redis.sha1hex(name)
-local version = string.format('%d', math.max(now, tenant_version(digest, name) + 1))
+local version = string.format('%d', math.max(yielding and 0 or now, tenant_version(digest, name) + 1))
 if after == '' then
   drop_tenant(name)
 else

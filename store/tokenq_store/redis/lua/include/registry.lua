@@ -1,7 +1,7 @@
 -- The registered tenants. The database has a copy, which comes back after a wipe.
 --
 -- `tenant:<name>`    its `record` (see tenants.py) and `version`; from the record, for the scheduler
---                    its `weight`, and its `limits` as JSON if it has any
+--                    its `weight`, and its `limits` as JSON if it has any; `removed` if its record says so
 -- `tenants`          their names, by the SHA-1 of each
 -- `tenants:keys`     their names, by the digest of each of their keys
 -- `tenants:keyed`    exists once the fleet has given out a key, so that its gateways stay closed
@@ -38,6 +38,9 @@ local function store_tenant(record, version)
   drop_tenant(tenant.name)
   redis.call('HSET', hash, 'record', record, 'version', version, 'weight', tenant.weight)
   redis.call('HSET', TENANTS, redis.sha1hex(tenant.name), tenant.name)
+  if tenant.removed then
+    redis.call('HSET', hash, 'removed', 1)
+  end
   for _, limit in ipairs({ 'max_queued', 'tokens_per_minute', 'tokens_per_day', 'tokens_per_month',
     'models', 'max_priority' }) do
     limits[limit] = tenant[limit]
