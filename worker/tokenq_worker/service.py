@@ -116,15 +116,23 @@ class Service:
             self._engine_failed,
         )
         self.phase = "ready"
-        with suppress(TokenqError):  # first, as it tells Redis which jobs the worker can run
-            await self._heartbeat.beat()
+        await self._report()  # first, as it tells Redis which jobs the worker can run
         self.intake.open(runner)
         await _first(self._watch(runner), self._drain_when_asked())
-        await self.intake.close()
+        await self._stop_taking_jobs()
         self.active.hand_back_all(engine_died=self.phase in ("dead", "hung"))
         await _first(self.active.empty.wait(), asyncio.sleep(_HAND_BACK_SECONDS))
         if left := len(self.active.jobs):
             log.warning("Redis is away; these jobs move on when their leases run out", jobs=left)
+
+    async def _report(self) -> None:
+        with suppress(TokenqError):
+            await self._heartbeat.beat()
+
+    async def _stop_taking_jobs(self) -> None:
+        """And tell Redis at once, so that it wakes other workers."""
+        await self.intake.close()
+        await _first(self._report(), asyncio.sleep(self.settings.tick))
 
     async def _watch(self, runner: Runner) -> None:
         self._engine_failed(await watchdog.until_failure(runner))
@@ -142,7 +150,7 @@ class Service:
         if self.phase == "ready":
             self.phase = "draining"
             log.info("draining", jobs=len(self.active.jobs), grace=self.settings.grace)
-        await self.intake.close()
+        await self._stop_taking_jobs()
         grace = asyncio.sleep(self.settings.grace)
         await _first(self.active.empty.wait(), self._hurry.wait(), grace)
 

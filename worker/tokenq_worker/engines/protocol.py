@@ -34,6 +34,8 @@ class EngineInfo:
     aliases: tuple[str, ...] = ()
     """Other names that jobs may ask for: LoRA adapters and further served names."""
     special_token_ids: frozenset[int] = frozenset()
+    ranks: int = 1
+    """Data-parallel ones. The sizes above are their sums."""
     block_tokens: int = 1
     """The cache is handed out in blocks of so many."""
     prefill_rate: float | None = None

@@ -29,13 +29,16 @@ async def make_room(job: Job, admission: Admission, engine: Engine) -> None:
         await asyncio.sleep(_PAUSE)
         if not (_waits(job) and engine.has_queued(job.claim.job_id)):
             continue  # nothing gives way for a prompt that turns out to be too long
+        if not (rivals := _rivals(job, admission)):
+            return
         slots, tokens = min(job.sequences, -admission.free_slots), 0
         if engine.info.cache_tokens:
             tokens = job.claim.tokens + _SPARE_TOKENS - engine.free_cache_tokens()
-        for victim in _victims(_rivals(job, admission), slots, tokens, at_least):
+        for victim in _victims(rivals, slots, tokens, at_least):
             victim.hand_back("preempted")
-        prefill = admission.unstarted_tokens // engine.info.step_tokens
-        next_look = engine.steps() + prefill + _SPARE_STEPS
+        ranks = engine.info.ranks  # all the prompts may be on one, while the others step too
+        prefill = 2 * admission.unstarted_tokens * ranks // engine.info.step_tokens
+        next_look = engine.steps() + (prefill + _SPARE_STEPS) * ranks
         while engine.steps() < next_look and _waits(job):
             await asyncio.sleep(_PAUSE)
         at_least = 2 * at_least or 1
@@ -46,9 +49,13 @@ def _waits(job: Job) -> bool:
 
 
 def _rivals(job: Job, admission: Admission) -> list[Job]:
-    if job.urgent:
-        return [other for other in admission.jobs if not other.urgent]
-    return [other for other in admission.wide if other.claim.priority == "batch"]
+    """One that came later and has not started is behind it in the engine, and holds nothing."""
+    return [
+        other
+        for other in (admission.jobs if job.urgent else admission.wide)
+        if (not other.urgent if job.urgent else other.claim.priority == "batch")
+        and (other.started or other.claimed_at < job.claimed_at)
+    ]
 
 
 def _can_give_way(job: Job) -> bool:

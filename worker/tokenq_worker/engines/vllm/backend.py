@@ -106,6 +106,7 @@ class Backend:
             cache_tokens=(config.cache_config.kv_cache_size_tokens or 0) * self.ranks or None,
             aliases=tuple(name for name in names if name != args.model),
             special_token_ids=frozenset(tokenizer.all_special_ids),
+            ranks=self.ranks,
             block_tokens=config.cache_config.block_size or 1,
         )
 
