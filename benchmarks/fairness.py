@@ -5,12 +5,9 @@ from functools import partial
 from itertools import cycle
 
 from benchmarks import loads
+from harness.played import PlayedFleet
 from harness.stack import MODEL
-from tokenq_schemas.fleet import WorkerReport
-from tokenq_store.redis import workers, writes
-from tokenq_store.redis.claims import Claimer, Room
-from tokenq_store.redis.connection import Store
-from tokenq_worker.jobs.event_buffer import EventBuffer
+from tokenq_store.redis.claims import Room
 
 ENGINES = []
 _WEIGHTS = {"a": 1, "b": 2, "c": 4}
@@ -57,36 +54,25 @@ def by_weight(bench):
     bench.add("Tokens of three busy tenants: furthest from its weight", "%", errors, target=10)
 
 
-class Simulated:
-    """Workers whose part this process plays: each takes jobs when woken, and ends them at once."""
+class Simulated(PlayedFleet):
+    """Each worker takes jobs one by one when it is woken, and ends them at once."""
 
     def __init__(self, site, count):
-        self._store = Store(site.client.settings, lease=3600, max_crashes=5)
-        site.callback(self._store.close)
-        site.client.register_model(MODEL)
-        self._claimers = {f"w{n}": Claimer(MODEL, f"w{n}") for n in range(count)}
-        about = {"pid": 0, "started_at": 0, "jobs": 0, "slots": 0, "tokens_per_second": 0}
-        for name in 2 * [*self._claimers]:
-            report = WorkerReport(name=name, phase="ready", **about)
-            self._store.run(workers.heartbeat(MODEL, report, workers.Offers(), ()))
-            self._serve(name)
-        self._wake_lists = {self._store.keys.wake(name): name for name in self._claimers}
+        super().__init__(site.client)
+        site.callback(self.close)
+        self._wake_lists = {self.store.keys.wake(f"w{n}"): f"w{n}" for n in range(count)}
+        for name in 2 * [*self._wake_lists.values()]:
+            self.join(name)
+            self.claim(name)
 
     def serve_woken(self):
-        while woken := self._store.redis.lmpop(
-            len(self._wake_lists), *self._wake_lists, direction="LEFT"
-        ):
-            while self._serve(self._wake_lists[woken[0]]):
-                pass
-
-    def _serve(self, name):
-        outcome = self._store.run(self._claimers[name].claim(Room(most_jobs=1)))
-        for claim in outcome.claims:
-            buffer = EventBuffer(claim, bool)
-            buffer.complete()
-            buffer.collect(write := writes.Write())
-            self._store.run(writes.write(write))
-        return outcome.look_again == 0
+        lists = self._wake_lists
+        while woken := self.store.redis.lmpop(len(lists), *lists, direction="LEFT"):
+            look_again = 0
+            while look_again == 0:
+                outcome = self.claim(lists[woken[0]], Room(most_jobs=1))
+                self.end(outcome.claims)
+                look_again = outcome.look_again
 
 
 def redis_cost(bench):

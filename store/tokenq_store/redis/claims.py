@@ -68,6 +68,8 @@ class Room:
     )
     """A job uses up that of its own priority and of the lower ones."""
     jobs: int = 0
+    holds: Mapping[Priority, bool] = field(default_factory=dict)
+    """Whether it has jobs of each priority, which no suspect of a lower one may displace."""
     slots: int = _PLENTY
     free_slots: int = _PLENTY
     cache_tokens: int = _PLENTY

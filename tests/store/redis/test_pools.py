@@ -3,13 +3,11 @@
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from harness.played import PlayedFleet
 from harness.stack import Stack
-from tokenq_schemas.fleet import WorkerReport
 from tokenq_schemas.requests import PRIORITIES
-from tokenq_store.redis import workers, writes
-from tokenq_store.redis.claims import Claimer, Room
-from tokenq_store.redis.connection import Store
-from tokenq_worker.jobs.event_buffer import EventBuffer
+from tokenq_store.redis import workers
+from tokenq_store.redis.claims import Room
 
 OFFERS = {
     "plain": workers.Offers(),
@@ -27,49 +25,39 @@ REQUESTS = st.fixed_dictionaries(
 )
 ACTIONS = st.one_of(
     st.tuples(st.just("submit"), st.lists(REQUESTS, min_size=1, max_size=4)),
-    st.tuples(st.just("claim"), st.sampled_from(list(OFFERS))),
+    st.tuples(st.just("take"), st.sampled_from(list(OFFERS))),
     st.tuples(st.just("cancel"), st.integers(0, 99)),
-    st.tuples(st.just("hand_back"), st.sampled_from(["shutdown", "engine_died"])),
+    st.tuples(st.just("let_go"), st.sampled_from(["shutdown", "engine_died"])),
 )
 
 
-class Fleet:
+class Fleet(PlayedFleet):
     def __init__(self, stack):
-        self.client, self.jobs, self.held = stack.client, [], []
-        self.store = Store(stack.client.settings, lease=60, max_crashes=3)
+        super().__init__(stack.client, max_crashes=3)
+        self.jobs, self.held = [], []
         self.client.register_model("m", ["x"])
-        self.claimers = {name: Claimer("m", name) for name in OFFERS}
-        about = {"pid": 0, "started_at": 0, "jobs": 0, "slots": 0, "tokens_per_second": 0}
         for name, offers in OFFERS.items():
-            report = WorkerReport(name=name, phase="ready", **about)
-            self.store.run(workers.heartbeat("m", report, offers, ()))
-            self.claim(name)
+            self.join(name, offers)
+            self.take(name)
 
     def submit(self, requests):
         self.jobs += self.client.submit_many(requests)
 
-    def claim(self, name):
-        claims = self.store.run(self.claimers[name].claim(Room(most_jobs=2))).claims
-        for claim in claims:
+    def take(self, name):
+        for claim in self.claim(name, Room(most_jobs=2)).claims:
             assert claim.model == "m" or name != "plain"
             assert "formatter" not in claim.request or name == "all"
-            assert claim.job_id not in [buffer.key[0] for buffer in self.held]
-            self.held.append(EventBuffer(claim, bool))
-        return claims
+            assert claim.job_id not in [held.job_id for held in self.held]
+            self.held.append(claim)
 
     def cancel(self, number):
         if self.jobs:
-            self.jobs[number % len(self.jobs)].cancel()
+            (job := self.jobs[number % len(self.jobs)]).cancel()
+            self.held = [claim for claim in self.held if claim.job_id != job.id]
 
-    def hand_back(self, reason):
-        self.end_held(lambda buffer: buffer.hand_back(reason))
-
-    def end_held(self, end):
-        write = writes.Write()
-        while self.held:
-            end(buffer := self.held.pop())
-            buffer.collect(write)
-        self.store.run(writes.write(write))
+    def let_go(self, reason):
+        self.end(self.held, reason)
+        self.held = []
 
 
 @settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -81,10 +69,10 @@ def test_every_job_ends_and_leaves_nothing(redis_server, tmp_path, actions):
             getattr(fleet, name)(argument)
         for _ in range(2 * len(fleet.jobs) + 2):
             for name in OFFERS:
-                fleet.claim(name)
-            fleet.end_held(EventBuffer.complete)
+                fleet.take(name)
+            fleet.let_go(None)
         assert all(job.status().ended for job in fleet.jobs)
         kinds = {key.split(":")[1] for key in redis_server.redis.keys(f"{stack.prefix}:*")}
         lists = {"waiting", "line", "backlog", "depths", "pools", "prefixes", "routed", "overtakes"}
         assert kinds & lists == set()
-        fleet.store.close()
+        fleet.close()

@@ -154,7 +154,7 @@ class FakeEngine:
         loop = asyncio.get_running_loop()
         place, tokens = loop.create_future(), sum(len(prompt_ids(p)) for p in prompts)
         rank = 2 * PRIORITIES.index(request.priority) - ahead, next(self._order)
-        sequences = most_at_once(request, self.info, sent)
+        sequences = min(request.sequences, most_at_once(self.info, bool(sent)))
         heapq.heappush(self._waiting, (*rank, place, sequences, tokens))
         self._has_work.set()
         try:

@@ -90,9 +90,9 @@ class Sent:
     finished: bool
 
 
-def most_at_once(request: Request, info: EngineInfo, sent: Mapping[int, Sent]) -> int:
+def most_at_once(info: EngineInfo, has_moved: bool) -> int:
     """Of a job's sequences. One that has had to move leaves some slots free, so as not to again."""
-    return min(request.sequences, info.slots - info.slots // 8 if sent else request.sequences)
+    return info.slots - has_moved * (info.slots // 8)
 
 
 class Engine(Protocol):

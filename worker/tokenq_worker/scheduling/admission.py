@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from tokenq_schemas.requests import PRIORITIES, Priority
 from tokenq_store.redis.claims import Allowance, Claimer, Room
 from tokenq_store.redis.records import PROGRESS_TOKENS
-from tokenq_worker.engines.protocol import EngineInfo, PromptInfo
+from tokenq_worker.engines.protocol import EngineInfo, PromptInfo, most_at_once
 from tokenq_worker.jobs.job import Job
 from tokenq_worker.scheduling.conversations import Context, Conversations
 from tokenq_worker.scheduling.recent_prefixes import RecentPrefixes
@@ -90,6 +90,7 @@ class Admission:
             is_open=self.suspect is None,
             allowed=self.allowed(),
             jobs=len(self.jobs),
+            holds={priority: load.slots > 0 for priority, load in self._loads.items()},
             slots=self._info.slots,
             free_slots=self.free_slots,
             cache_tokens=self._info.cache_tokens or 2**40,
@@ -161,7 +162,8 @@ class Admission:
 
     def _count(self, job: Job, sequences: int, tokens: int) -> None:
         """A job with more sequences than there are slots leaves the margin to others."""
-        load, most = self._loads[job.claim.priority], self._info.slots
+        load = self._loads[job.claim.priority]
+        most = most_at_once(self._info, bool(job.claim.progress))
         load.slots += min(job.sequences + sequences, most) - min(job.sequences, most)
         load.unstarted_tokens += tokens
         job.sequences += sequences

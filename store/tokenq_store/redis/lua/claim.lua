@@ -60,6 +60,9 @@ local function try(queue, choice, least, waiting)
     if job.state ~= 'queued' then
       redis.call('ZREM', queue.waiting, choice.id)
     end
+    if redis.call('HEXISTS', queue.depths, choice.tenant) == 0 then
+      redis.call('UNLINK', prefixes_of(queue, choice.tenant))
+    end
     return 'skipped'
   elseif job.holds and (tonumber(redis.call('HGET', key('meter', job.tenant), 'spent_until')) or 0) > now then
     job.due = now -- see limits.lua
@@ -108,6 +111,7 @@ local function claim_from(queue, pools, waiting)
   local next_turn = turns_in(ask, queue, pools, seen)
   -- One worker's share at a time, so that a burst spreads over the idle ones.
   local share = math.min(math.ceil(waiting / math.max(fleet_size, 1)), ask.most_jobs - #claims)
+  local may_take_over = fleet_size > 1 or redis.call('EXISTS', key('routed', queue.name)) == 1
   while true do
     local least = least_served(queue, pools)
     if not has_room(queue.priority) then
@@ -115,12 +119,12 @@ local function claim_from(queue, pools, waiting)
     elseif not has_budget() or (least and share <= 0) then
       look_again = 0
       return true
-    elseif not least then
-      local wait = take_over(queue)
-      if wait ~= 0 then
-        return wait and look_again_in(wait)
-      end
-    else
+    end
+    local wait = (not least or may_take_over) and take_over(queue, least)
+    may_take_over = may_take_over and wait == 0
+    if wait ~= 0 and not least then
+      return wait and look_again_in(wait)
+    elseif wait ~= 0 then
       local choice = not least.is_fresh and next_turn(least) or next_job(ask, queue, pools, least)
       local outcome = choice and try(queue, choice, least, waiting)
       if outcome == 'held' then
@@ -144,7 +148,7 @@ end
 
 local function isolate(queue, pools)
   local suspect, least = next_suspect(queue, pools)
-  if suspect and #claims == 0 and try(queue, suspect, least, 1) == 'started' then
+  if suspect and try(queue, suspect, least, 1) == 'started' then
     redis.call('SET', key('isolating', model), worker, 'EX', 86400)
     is_open = false
   elseif suspect then
@@ -182,23 +186,26 @@ if is_open and redis.call('GET', key('isolating', model)) == worker then
   redis.call('DEL', key('isolating', model))
 end
 
-local left_waiting
+local left_waiting, holds_higher
 for _, priority in ipairs(PRIORITIES) do
   local queue = queue_of(model, priority)
   local waiting = redis.call('ZCARD', queue.waiting)
+  local pools, suspects = {}, {}
+  if waiting > 0 or redis.call('EXISTS', queue.depths) == 1 then
+    adopt(queue, waiting > (tonumber(redis.call('HGET', queue.depths, ALL)) or 0))
+    pools, suspects = pools_for(ask, queue)
+  end
   for tenant, tokens in pairs(ask.charges[priority] or {}) do
-    charge(queue, tenant, tokens)
-    if waiting == 0 then -- what nobody else wanted makes no debt
-      advance_clock(queue, served(queue, tenant))
-    end
+    correct_charge(queue, tenant, tokens, waiting == 0 or count_waiting(queue, tenant) == waiting, pools)
   end
   -- No lower priority starts while a higher one waits.
-  if is_open and not left_waiting and (waiting > 0 or redis.call('EXISTS', queue.depths) == 1) then
-    adopt(queue, waiting)
-    local pools, suspects = pools_for(ask, queue)
-    isolate(queue, suspects)
+  if pools[1] and is_open and not left_waiting then
+    if not holds_higher then
+      isolate(queue, suspects)
+    end
     left_waiting = claim_from(queue, pools, math.max(waiting, 1)) and queue
   end
+  holds_higher = holds_higher or ask.holds[priority] or #claims > 0
   save_shares(queue)
 end
 

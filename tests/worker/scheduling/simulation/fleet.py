@@ -4,19 +4,16 @@ import heapq
 from itertools import count
 from typing import NamedTuple
 
+from harness.played import PlayedFleet
 from tests.worker.scheduling.simulation.engine import Engine, Sequence
-from tokenq_schemas.fleet import WorkerReport
 from tokenq_schemas.requests import PRIORITIES
-from tokenq_store.redis import workers, writes
-from tokenq_store.redis.claims import Claimer
-from tokenq_store.redis.connection import Store
+from tokenq_store.redis import writes
 from tokenq_worker.engines.protocol import PromptInfo
 from tokenq_worker.jobs.event_buffer import EventBuffer
 from tokenq_worker.jobs.job import Job
 from tokenq_worker.scheduling.admission import Admission
 from tokenq_worker.scheduling.next_claim import NextClaim
 
-MODEL = "m"
 CLOCK_KEY = "simulated-clock"
 _LATENCY = 0.001
 
@@ -105,9 +102,9 @@ class Queue(Fleet):
     def __init__(self, stack, engines=1, **sizes):
         super().__init__()
         self.client, self.sequences, self.workers = stack.client, {}, []
-        self._store = Store(stack.client.settings, lease=3600, max_crashes=5)
+        self.played = PlayedFleet(stack.client)
+        self._store = self.played.store
         self._ticks = 0
-        self.client.register_model(MODEL)
         for _ in range(engines):
             self.add_worker(**sizes)
         self.run([iter(pause for pause in [1.5])])  # they have all seen each other
@@ -117,17 +114,17 @@ class Queue(Fleet):
         self.workers.append(_Worker(self, f"w{len(self.workers)}", self.engines[-1]))
 
     def send(self, request, sequence):
-        self._set_time()
+        self.set_time()
         self.sequences[self.client.submit(request).id] = sequence
         self._deliver_wake_ups()
 
     def call(self, operation):
-        self._set_time()
+        self.set_time()
         reply = self._store.run(operation)
         self._deliver_wake_ups()
         return reply
 
-    def _set_time(self):
+    def set_time(self):
         self._ticks = max(self._ticks + 1, round((1.8e9 + self.clock.now) * 1e6))
         self._store.redis.set(CLOCK_KEY, self._ticks)
 
@@ -140,12 +137,11 @@ class Queue(Fleet):
 class _Worker:
     def __init__(self, queue, name, engine):
         self.name, self._queue, self._engine, self._clock = name, queue, engine, queue.clock
-        self._claimer = Claimer(MODEL, name)
+        queue.set_time()
+        queue.played.join(name)
+        self._claimer = queue.played.claimers[name]
         self._admission = Admission(engine.info, self._claimer, self._review, lambda: self._now)
         self._next, self._is_due, self._timer = None, False, None
-        about = {"pid": 0, "started_at": 0, "jobs": 0, "slots": 0, "tokens_per_second": 0}
-        report = WorkerReport(name=name, phase="ready", **about)
-        queue.call(workers.heartbeat(MODEL, report, workers.Offers(), ()))
         self._claim()
         self._clock.later(1, self._tick)
 

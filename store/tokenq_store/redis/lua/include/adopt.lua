@@ -2,9 +2,10 @@
 --include queue
 local ADOPTED_AT_ONCE = 256
 
-local function adopt(queue, waiting)
-  local in_lines = tonumber(redis.call('HGET', queue.depths, ALL)) or 0
-  if waiting <= in_lines then
+-- Looks when some are known to be missing. It also does so now and then, as entries of jobs that
+-- version has ended may make up the count.
+local function adopt(queue, some_are_missing)
+  if not (some_are_missing or redis.call('SET', key('adopted', queue.name), 1, 'NX', 'EX', 2)) then
     return
   end
   local cursor = key('adopting', queue.name)
@@ -20,7 +21,7 @@ local function adopt(queue, waiting)
   end
   spend(256 * #found)
   redis.call('SET', cursor, #found == 2 * ADOPTED_AT_ONCE and found[#found] or '-inf', 'EX', 60)
-  for step = 10, 12 do -- its wake-ups
+  for step = 10, some_are_missing and 12 or 0 do -- its wake-ups
     redis.call('UNLINK', key(QUEUE, queue.model) .. '\6\22' .. step)
   end
 end

@@ -70,15 +70,23 @@ local function turns_in(ask, queue, pools, seen)
   end
 end
 
--- Opens another worker's job if it has waited for long enough. Else returns the microseconds left.
-local function take_over(queue)
-  local first = redis.call('ZRANGE', key('routed', queue.name), 0, 0, 'WITHSCORES')
-  if first[1] and tonumber(first[2]) <= now then
-    unroute(queue, first[1])
-    spend(512)
-    return 0
+-- Opens a job that has waited for another worker for long enough, and returns 0; or else the
+-- microseconds until there is one. Beside other work, `least`, that takes longer unless it is its
+-- tenant's turn.
+local function take_over(queue, least)
+  local first = redis.call('ZRANGE', key('routed', queue.name), 0, NEIGHBOURS - 1, 'WITHSCORES')
+  for i = 1, #first, 2 do
+    local overdue = now - first[i + 1]
+    if overdue < 0 then
+      return -overdue
+    end
+    local tenant = least and (load(first[i], 'tenant').tenant or '')
+    if not least or overdue > MOST_WAIT or (tenant ~= least.name and served(queue, tenant) <= least.served) then
+      unroute(queue, first[i])
+      spend(512)
+      return 0
+    end
   end
-  return first[1] and first[2] - now
 end
 
 -- A job that may be killing engines, if no other worker is trying one alone.

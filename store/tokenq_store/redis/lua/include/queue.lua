@@ -42,9 +42,10 @@ local function count_waiting(queue, tenant)
   return math.min(redis.call('HGET', queue.depths, tenant) or 0, redis.call('ZCARD', queue.waiting))
 end
 
+-- Returns whether none is left.
 local function add_depth(queue, field, count)
   if redis.call('HINCRBY', queue.depths, field, count) <= 0 then
-    redis.call('HDEL', queue.depths, field)
+    return redis.call('HDEL', queue.depths, field)
   end
 end
 
@@ -61,17 +62,16 @@ end
 local function remove_from_line(queue, pool, tenant, id)
   local line = line_of(queue, pool, tenant)
   if redis.call('ZREM', line, id) == 1 then
-    add_depth(queue, tenant, -1)
     add_depth(queue, ALL, -1)
+    if add_depth(queue, tenant, -1) then
+      redis.call('HDEL', key('overtakes'), queue.name .. '\n' .. tenant)
+    end
   end
   if is_routed(pool) then
     redis.call('ZREM', key('routed', queue.name), id)
   end
-  if redis.call('EXISTS', line) == 0 then
-    redis.call('HDEL', key('overtakes'), queue.name .. '\n' .. tenant)
-    if leave_backlog(queue, pool, tenant) and pool ~= COMMON then
-      redis.call('HDEL', key('pools', queue.name), pool)
-    end
+  if redis.call('EXISTS', line) == 0 and leave_backlog(queue, pool, tenant) and pool ~= COMMON then
+    redis.call('HDEL', key('pools', queue.name), pool)
   end
 end
 

@@ -123,7 +123,8 @@ local function unroute(queue, id)
   end
 end
 
--- Forgets workers that are gone, a few at a time, and opens the jobs that waited for them.
+-- Forgets workers that are gone, a few at a time. One that restarts under its name cannot take back
+-- its entries in `cached`, so those have a limit too.
 local function sweep_routes(model)
   for _, worker in ipairs(redis.call('ZRANDMEMBER', key('loads', model), 8)) do
     if not is_alive(model, worker) then
@@ -135,23 +136,10 @@ local function sweep_routes(model)
       redis.call('HDEL', key('engines', model), field)
     end
   end
+  local is_overfull = redis.call('ZCARD', key('cached', model)) > 4096 * count_workers(model)
   for _, entry in ipairs(redis.call('ZRANDMEMBER', key('cached', model), 16)) do
-    if not is_alive(model, entry:match('%.(.+)')) then
+    if is_overfull or not is_alive(model, entry:match('%.(.+)')) then
       redis.call('ZREM', key('cached', model), entry)
-    end
-  end
-  for _, priority in ipairs(PRIORITIES) do
-    local queue, live = queue_of(model, priority), 0
-    for _, id in ipairs(redis.call('ZRANGEBYSCORE', key('routed', queue.name), '-inf', now, 'LIMIT', 0, MOST_ROUTED)) do
-      local pool = load(id, 'pool').pool
-      if not (pool and redis.call('ZSCORE', key('loads', model), pool:sub(2))) then
-        unroute(queue, id)
-        wake_for(queue, 1)
-      elseif live == 4 then
-        break
-      else
-        live = live + 1
-      end
     end
   end
 end

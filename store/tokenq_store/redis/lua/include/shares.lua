@@ -6,7 +6,7 @@
 -- is counted from the clock, so that idle time earns no credit.
 local CLOCK = '#clock'
 local FRESH = 4e15
-local MOST_CREDIT = 65536 -- of a tenant whose jobs waited for a worker that could run them
+local MOST_CREDIT = 16384 -- of a tenant whose jobs waited for a worker that could run them
 local SHARES_KEPT_MS = 86400 * 1000
 local weights = {}
 
@@ -23,20 +23,34 @@ end
 local function served(queue, tenant)
   if not queue.served[tenant] then
     local stored = tonumber(redis.call('ZSCORE', key('served', queue.name), tenant))
-    local least = tenant == CLOCK and 0 or served(queue, CLOCK) - MOST_CREDIT
-    queue.served[tenant] = math.max(stored or 0, least)
+    if tenant ~= CLOCK then
+      stored = math.max(stored or 0, served(queue, CLOCK) - MOST_CREDIT)
+    elseif not stored then -- it may have expired while jobs waited
+      stored = math.max(redis.call('ZRANGE', backlog_of(queue, ''), -1, -1, 'WITHSCORES')[2] or 0, 0)
+    end
+    queue.served[tenant] = stored
   end
   return queue.served[tenant]
-end
-
-local function advance_clock(queue, to)
-  queue.served[CLOCK] = math.max(served(queue, CLOCK), to)
 end
 
 local function charge(queue, tenant, tokens)
   queue.served[tenant] = math.max(served(queue, tenant) + tokens / weight_of(tenant), 0)
   queue.charged = queue.charged or {}
   queue.charged[tenant] = true
+end
+
+-- Corrects the estimates by which a tenant was charged. While no other tenant waits, the clock
+-- follows, so that this makes neither debt nor credit.
+local function correct_charge(queue, tenant, tokens, is_alone, pools)
+  local before = served(queue, tenant)
+  charge(queue, tenant, tokens)
+  local after, clock = served(queue, tenant), served(queue, CLOCK)
+  if is_alone then
+    queue.served[CLOCK] = math.max(after, clock + math.min(after - before, 0))
+  end
+  for _, pool in ipairs(tokens < 0 and pools or {}) do
+    redis.call('ZADD', backlog_of(queue, pool), 'XX', 'LT', after, tenant)
+  end
 end
 
 local function save_shares(queue)
@@ -74,7 +88,7 @@ local function least_served(queue, pools)
     local backlog = backlog_of(queue, pool)
     local first = redis.call('ZRANGE', backlog, 0, 1, 'WITHSCORES')
     local score = tonumber(first[2])
-    -- Charges reach a backlog here, when it matters who is first.
+    -- Other charges than refunds reach a backlog here, when it matters who is first.
     while first[3] and score >= 0 and score ~= served(queue, first[1]) and has_budget() do
       redis.call('ZADD', backlog, served(queue, first[1]), first[1])
       first = redis.call('ZRANGE', backlog, 0, 1, 'WITHSCORES')
@@ -94,7 +108,7 @@ end
 
 -- Charges for a job that starts while `least` is the least served.
 local function charge_start(queue, tenant, tokens, least)
-  advance_clock(queue, least.served)
+  queue.served[CLOCK] = math.max(served(queue, CLOCK), least.served)
   if least.is_fresh and least.name == tenant then
     queue.served[tenant] = math.max(served(queue, tenant), least.served)
     redis.call('ZADD', backlog_of(queue, least.pool), 'XX', served(queue, tenant), tenant)
