@@ -55,7 +55,7 @@ def test_shares_outlast_their_key(fleet, stack):
     fleet.claimers["w"].charges["normal"].update(a=10**6, b=10**6)
     start(fleet, 20)
     fleet.store.redis.delete(f"{stack.prefix}:served:normal:m")
-    start(fleet, 400)
+    start(fleet, 700)  # each has its most credit
     assert is_even(start(fleet, 100))
 
 
