@@ -99,7 +99,27 @@ def run(bench):
         for how, ours in (("as a batch", batch), ("one at a time", singly)):
             bench.add(f"Backlog, {name}, {how}", "jobs/s", ours, "vllm serve", peer, target=2)
 
+    shared_backlog(bench, site, documents)
     batch_files(bench, site, partial(shuffled, retrieval, documents(bench)))
+
+
+def shared_backlog(bench, site, documents):
+    """The same jobs, from one tenant or with each document one of three tenants'."""
+
+    def load(names, random):
+        requests = [
+            loads.exactly(ANSWER_TOKENS, messages=chat, tenant=name)
+            for name in names
+            for chat in retrieval(random, max(documents // 2, 1))
+        ]
+        random.shuffle(requests)
+        return loads.salted(requests)
+
+    sides = (partial(load, names) for names in ("abc", "aaa"))
+    send = site.queue.send_batch
+    three, one = bench.measure(*(partial(jobs_per_second, s, send) for s in sides), long=True)
+    label = "Backlog, retrieval, three tenants with fair shares"
+    bench.add(label, "jobs/s", three, "one tenant", one, target=0.9)
 
 
 def batch_files(bench, site, load):

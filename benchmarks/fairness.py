@@ -1,8 +1,7 @@
-"""Tenants that share a fleet, and what their number and that of workers cost Redis."""
+"""Tenants that share a fleet, and what the number of workers costs Redis."""
 
 import time
 from functools import partial
-from itertools import cycle
 
 from benchmarks import loads
 from harness.played import PlayedFleet
@@ -79,25 +78,18 @@ def redis_cost(bench):
     def in_scripts(site):
         return site.server.redis.info("commandstats")["cmdstat_evalsha"]["usec"]
 
-    def cost(tenants, worker_count, burst, random):
-        """Redis's time in scripts, for each job, with so many submitted before any is claimed."""
+    def cost(workers, random):
+        """Redis's time in scripts for each job, where each is routed, claimed and ended alone."""
         with bench.site("--auto-aof-rewrite-percentage", "0") as site:
-            fleet, count = Simulated(site, worker_count), bench.size(10_000, 200)
-            documents = [loads.text(random, 256) for _ in range(500)]
-            names, before = cycle(f"t{n}" for n in range(tenants)), in_scripts(site)
-            for number in range(1, count + 1):
+            fleet, count = Simulated(site, workers), bench.size(5000, 200)
+            documents, before = [loads.text(random, 256) for _ in range(500)], in_scripts(site)
+            for _ in range(count):
                 prompt = f"{random.choice(documents)} {loads.text(random, 8)}"
-                site.client.submit(loads.exactly(1, prompt=prompt, tenant=next(names)))
-                if number % min(burst, count) == 0:
-                    fleet.serve_woken()
+                site.client.submit(loads.exactly(1, prompt=prompt))
+                fleet.serve_woken()
             assert site.client.models()[0].counts["completed"] == count
             return (in_scripts(site) - before) / count
 
-    for what, sides in (
-        ("tenants", [(count, 1, 10_000) for count in (10_000, 2, 1)]),
-        ("workers", [(1, count, 1) for count in (200, 2, 1)]),
-    ):
-        many, two, one = bench.measure(*(partial(cost, *side) for side in sides), long=True)
-        label = f"Redis CPU per job, {max(sides[0][:2]):,} {what}"
-        bench.add(label, "µs", many, f"2 {what}", two, target=0.8)
-        bench.add(label, "µs", many, f"1 {what[:-1]}", one, target=0.8)
+    many, two, one = bench.measure(*(partial(cost, count) for count in (200, 2, 1)), long=True)
+    for name, few in ("2 workers", two), ("1 worker", one):
+        bench.add("Redis CPU per job, 200 workers", "µs", many, name, few, target=0.8)

@@ -136,7 +136,9 @@ def remove(
     with connect(redis_url) as client:
         if not erase:
             client.remove_tenant(name)
-        elif not client.erase_tenant(name):
+        elif all(one.name != name for one in client.tenants()):
+            note(f"{one_line(name)} is not registered; erasing any jobs and usage of that name")
+        if erase and not client.erase_tenant(name):
             raise ArchiveUnavailable(
                 f"{name} is erased from Redis, but no archiver is working: the next that does"
                 " erases it from the database"

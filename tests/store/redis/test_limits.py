@@ -7,7 +7,7 @@ import pytest
 
 from harness.stack import MODEL
 from tests.support.usage import counted, summed
-from tokenq import BudgetSpent, LimitReached, NotAllowed, RedisFull
+from tokenq import BudgetSpent, LimitReached, NotAllowed, RedisFull, UnknownModel
 from tokenq_store.redis import writes
 
 HUNDRED = {"prompt": "a" * 39, "max_tokens": 90, "tenant": "ann"}
@@ -45,6 +45,8 @@ def test_models_and_priority(client):
         with pytest.raises(NotAllowed, match=limit) as refusal:
             client.submit(HUNDRED, **fields)
         assert pickle.loads(pickle.dumps(refusal.value)).limit == limit
+    with pytest.raises(UnknownModel, match=r"one of adapter$"):
+        client.submit(HUNDRED, model="typo")
     client.set_tenant("ann", models=None)
     assert client.submit(HUNDRED).info().tenant == "ann"
 
@@ -65,6 +67,7 @@ def test_tokens_a_minute_give_back_what_was_not_used(client):
     refusal = fill(client)
     assert (refusal.limit, len(refusal.accepted)) == ("tokens_per_minute", 3)
     client.job(refusal.accepted[0].id).cancel()
+    client.rotate_key("ann")
     assert len(fill(client).accepted) == 1
 
 

@@ -154,6 +154,9 @@ local function submit(position, head, request, options)
     or (limits and limit_refusal(tenant, limits, model.name, priority))
     or (tenant ~= '' and removal_refusal(id, tenant))
   if refusal then
+    if not model and limits and limits.models then -- the others' names are not its to see
+      refusal[3], refusal[4] = limits.models, {}
+    end
     return nil, refusal
   end
   local queue = queue_for(model, priority)

@@ -12,13 +12,16 @@ if present == after then
 elseif present ~= before then
   return 'changed'
 end
-redis.call('HDEL', key('meter', name), 'spent_until', 'paid') -- they went by the limits before
+local limits = redis.call('HGET', key('tenant', name), 'limits')
 local digest = redis.sha1hex(name)
 local version = string.format('%d', math.max(yielding and 0 or now, tenant_version(digest, name) + 1))
 if after == '' then
   drop_tenant(name)
 else
   store_tenant(after, version)
+end
+if redis.call('HGET', key('tenant', name), 'limits') ~= limits then
+  redis.call('HDEL', key('meter', name), 'spent_until', 'paid') -- they went by the limits before
 end
 redis.call('HSET', CHANGED_TENANTS, digest, version)
 return 'stored'

@@ -64,9 +64,8 @@ class VllmEngine:
                     plan.core.priority = 2 * PRIORITIES.index(request.priority) + (not ahead)
             self._queued.add(job_id)
             streams = [stream for plan in plans for stream in self._streams(request, plan, sent)]
-            async with aclosing(
-                merged(streams, most_at_once(self.info, True) if sent else 0)
-            ) as steps:
+            at_once = most_at_once(self.info, has_moved=True) if sent else len(streams)
+            async with aclosing(merged(streams, at_once)) as steps:
                 async for news in steps:
                     if isinstance(news, Step):
                         yield news
