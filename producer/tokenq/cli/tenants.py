@@ -134,15 +134,16 @@ def remove(
 ) -> None:
     """Remove a tenant's keys, weight and limits."""
     with connect(redis_url) as client:
+        was_registered = any(one.name == name for one in client.tenants())
         if not erase:
             client.remove_tenant(name)
-        elif all(one.name != name for one in client.tenants()):
-            note(f"{one_line(name)} is not registered; erasing any jobs and usage of that name")
-        if erase and not client.erase_tenant(name):
+        elif not client.erase_tenant(name):
             raise ArchiveUnavailable(
                 f"{name} is erased from Redis, but no archiver is working: the next that does"
                 " erases it from the database"
             )
+    if not was_registered:
+        note(f"{name} was not registered, so only jobs and usage can have had that name")
     _report(name, "erased" if erase else "removed", as_json)
 
 
