@@ -1,7 +1,7 @@
 """The order in which to submit rows. The queue can group only the rows that it holds at once."""
 
+import mmap
 import struct
-from array import array
 
 from tokenq_schemas.prefixes import HASH_CHARS, prefix_hashes, prompt_bytes
 from tokenq_schemas.requests import GenerationRequest, Request
@@ -18,7 +18,8 @@ class Ranker:
     """
 
     def __init__(self) -> None:
-        self._first_rows = array("I", [0]) * _SLOTS
+        # Mapped, so that a small file touches little of it, and all goes back to the system.
+        self._first_rows = memoryview(mmap.mmap(-1, 4 * _SLOTS)).cast("I")
 
     def rank(self, number: int, request: Request | None) -> bytes:
         """For rows numbered from 1, in turn."""
