@@ -33,7 +33,15 @@ _MOST_LOSSES = 3
 _LOST = Failure(code="lost", message="its result kept vanishing: raise TOKENQ_RESULT_TTL")
 _RATE_SECONDS = 60
 _LONGEST_WAIT = 5  # seconds before a refused submit is tried again, as a limit may be raised
-_NEEDS_SOMEONE = BudgetSpent, RedisFull, UnknownModel
+_PASSING = LimitReached, QueueFull
+_NEEDS_SOMEONE = BudgetSpent, NotAllowed, RedisFull, UnknownModel
+
+
+def _is_the_rows_fault(error: TokenqError) -> bool:
+    """A tenant that Redis lacks is not: after a wipe, that may be only for a moment."""
+    if isinstance(error, NotAllowed):
+        return error.limit != "tenant"
+    return isinstance(error, InvalidRequest)
 
 
 def _found_no_budget(record: JobRecord) -> bool:
@@ -77,8 +85,8 @@ class Driver:
             moved_at = time.monotonic() if status.done > done else moved_at
             if status.done < min(done + PAGE, status.total):
                 idle = time.monotonic() - moved_at
-                pause = max(len(self._window) / 4000, idle / 20, 0.02 / self._share())
-                time.sleep(min(pause, 0.25))
+                pause = min(max(len(self._window) / 4000, idle / 20, 0.02), 0.25)
+                time.sleep(pause / max(self._share(), 0.25))
 
     def _submit_some(self) -> bool:
         share = self._share()
@@ -107,18 +115,19 @@ class Driver:
         self._no_room = None
         try:
             self._jobs.submit(rows)
-        except (NotAllowed, InvalidRequest) as error:
-            self._fail_alike(rows[len(error.accepted) :], error)
-            return len(error.accepted)
-        except (QueueFull, LimitReached, RedisFull, UnknownModel) as error:
-            if not (self._window or error.accepted):
+        except (*_PASSING, *_NEEDS_SOMEONE, InvalidRequest) as error:
+            accepted = len(error.accepted)
+            if _is_the_rows_fault(error):
+                self._fail_alike(rows[accepted:], error)
+                return accepted
+            if not (self._window or accepted):
                 if isinstance(error, _NEEDS_SOMEONE) and not self._is_tireless:
                     raise
                 self._no_room = str(error)
             wait = min(getattr(error, "retry_after", 1), _LONGEST_WAIT)
             self._submit_at = time.monotonic() + wait
-            self._at_once = min(2 * len(error.accepted) + 8, _ROWS_PER_SUBMIT)
-            return len(error.accepted)
+            self._at_once = min(2 * accepted + 8, _ROWS_PER_SUBMIT)
+            return accepted
         self._at_once = min(2 * self._at_once, _ROWS_PER_SUBMIT)
         return len(rows)
 

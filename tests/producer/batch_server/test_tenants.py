@@ -83,6 +83,21 @@ def test_a_row_that_the_tenant_may_not_run_fails_alone(live, name):
     assert {row["error"]["code"] for row in rows(api, batch.error_file_id)} == {"not_allowed"}
 
 
+def test_a_tenants_batch_goes_on_after_a_wipe_and_waits_if_it_is_removed(sqlite_site, name):
+    site = sqlite_site
+    site.archiver()
+    api = site.gateway().openai(site.client.add_tenant(name, max_queued=5))
+    batch = start(api, lines(PROMPTS))
+    wait_until(site.jobs_in_redis)
+    site.wipe()
+    wait_until(lambda: len(site.jobs_in_redis()) == 5)
+    site.client.remove_tenant(name)
+    site.worker()
+    wait_until(lambda: b"has been removed" in site.sql("SELECT record FROM batches")[0][0])
+    api.api_key = site.client.add_tenant(name)
+    check_output(api, until(api, batch), PROMPTS)
+
+
 def test_a_tenant_with_many_batches_does_not_keep_another_waiting(live, name):
     flood, other = api_of(live, name), live.front.openai("bob")
     file = flood.files.create(file=lines("a", model="idle").encode(), purpose="batch")
