@@ -99,18 +99,18 @@ def run(bench):
         for how, ours in (("as a batch", batch), ("one at a time", singly)):
             bench.add(f"Backlog, {name}, {how}", "jobs/s", ours, "vllm serve", peer, target=2)
 
-    shared_backlog(bench, site, documents)
+    shared_backlog(bench, site)
     batch_files(bench, site, partial(shuffled, retrieval, documents(bench)))
 
 
-def shared_backlog(bench, site, documents):
+def shared_backlog(bench, site):
     """The same jobs, from one tenant or with each document one of three tenants'."""
 
     def load(names, random):
         requests = [
             loads.exactly(ANSWER_TOKENS, messages=chat, tenant=name)
             for name in names
-            for chat in retrieval(random, max(documents // 2, 1))
+            for chat in retrieval(random, max(documents(bench) // 2, 1))
         ]
         random.shuffle(requests)
         return loads.salted(requests)

@@ -21,7 +21,7 @@ from tokenq_schemas.errors import (
     UnknownModel,
 )
 from tokenq_schemas.events import Failure, State
-from tokenq_store.redis.records import JobRecord
+from tokenq_store.redis.records import NOBODY_HAS_IT, JobRecord
 
 WINDOW_ROWS = 20_000
 WINDOW_BYTES = 128 * 1024 * 1024
@@ -177,10 +177,10 @@ class Driver:
             self._release(number)
             self._submit_at = 0  # there is room now
         present = [record for record in records.values() if record]
-        if done or any(record.workers for record in present):
+        if done or any(record.workers not in (0, NOBODY_HAS_IT) for record in present):
             self._limit.saw_progress()
         elif present:
-            self._limit.saw_workers(present[0].fields["base"], 0)
+            self._limit.saw_workers(present[0].fields["base"], present[0].workers)
         return any(not record or record.state is not State.QUEUED for record in records.values())
 
     def _release(self, number: int) -> int:

@@ -30,7 +30,7 @@ class CacheRoom:
     size: int
     free: float
     is_strict: bool
-    """If not, a job is taken if half of it fits, or if it is too short to have a prefix."""
+    """If not, a job is taken if half of it fits, or if little of its prompt is its own."""
     headroom: float
     """To leave for them to grow into."""
     scale: float

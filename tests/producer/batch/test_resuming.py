@@ -188,6 +188,14 @@ def test_with_no_worker_the_rows_stay_queued(idle):
     assert job.info().priority == "batch"
 
 
+def test_rows_whose_adapter_no_worker_has_say_so(idle):
+    idle.stack.client.register_model("scripted", ["adapter"])
+    idle.stack.worker()
+    batch = Batch(idle.out, idle.stack.new_client(worker_patience=0.01))
+    with pytest.raises(NoWorker, match="has its adapter"):
+        batch.run(idle.prompts(3)[0], model="adapter")
+
+
 def test_two_files_with_the_same_ids_do_not_mix(desk):
     def run(name):
         rows = [{"custom_id": str(n), "prompt": f"{name}{n}"} for n in range(30)]

@@ -122,14 +122,13 @@ class Conversations:
     def cache_room(self) -> CacheRoom | None:
         """None if jobs need not fit. Until the first ones have ended, they may be conversations."""
         now, pauses = self._lapse(), self._pauses
-        is_probing = not pauses.pays and pauses.count and now < self._probe_until
-        if not (pauses.horizon and (pauses.pays or is_probing or not pauses.count)):
+        if not (pauses.horizon and (pauses.pays or not pauses.count or now < self._probe_until)):
             return None
         is_crowded = self._tenants.total() > len(self._tenants)
         return CacheRoom(
             self._size,
             self._free if self._tenants else self._size,
-            bool(pauses.pays or is_probing),
+            pauses.pays,
             self._size * _HEADROOM,
             self._scale,
             self._per_sequence,

@@ -85,7 +85,7 @@ local function try(queue, choice, least, waiting)
   job.prefix, job.size = job.prefix or '', tonumber(job.size) or 1
   local shared = choice.shared or shared_tokens(ask.anchors[choice.tenant] or '', job.prefix)
   local needed = cache and cache_needed(cache, job, choice.kept or shared)
-  if cache and not (choice.is_turn or is_suspect or may_enter(cache, job, needed, waiting - 1)) then
+  if cache and not (choice.is_turn or is_suspect or may_enter(cache, job, shared, waiting - 1)) then
     held = { job.prefix, job.size, now - job.created, choice.tenant }
     return 'held'
   elseif not prepare(job) then

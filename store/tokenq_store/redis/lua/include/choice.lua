@@ -1,6 +1,7 @@
 -- Which job of a queue a worker takes next; see docs/scheduling.md. `ask` is the argument of
 -- claim.lua, and `pools` are those that the worker may take from, as a list and as a set.
 --include order needs routing
+local LITTLE_OF_ITS_OWN = 2 * CHUNK_TOKENS -- too little of a prompt to keep a place for
 
 -- Also returns those of suspects.
 local function pools_for(ask, queue)
@@ -37,12 +38,13 @@ local function cache_needed(cache, job, shared)
 end
 
 -- Whether a job fits beside the conversations in progress.
-local function may_enter(cache, job, needed, others_waiting)
+local function may_enter(cache, job, shared, others_waiting)
+  local needed = cache_needed(cache, job, shared)
   if job.priority == 'interactive' or cache.free >= cache.size
     or (cache.is_crowded and not cache.residents[job.tenant or '']) then
     return true
   elseif not cache.is_strict then
-    return job.prefix == '' or cache.free > needed / 2
+    return job.size - shared <= LITTLE_OF_ITS_OWN or cache.free > needed / 2
   end
   return needed + math.min(cache.headroom, needed * others_waiting) <= cache.free
 end
