@@ -9,6 +9,7 @@ from tokenq.batch.folder import Folder
 from tokenq.batch.jobs import Jobs
 from tokenq.batch.ledger import Ledger
 from tokenq.batch.output import Output, digest_of
+from tokenq.batch.upgrading import catch_up
 from tokenq.client import Client
 
 
@@ -27,10 +28,12 @@ def adopt(
 ) -> None:
     """Put the staged ledger in place, unless the one that is there is of the same batch."""
     if folder.ledger.exists():
-        with closing(Ledger.open(folder.staged)) as staged:
-            fingerprint = staged.manifest.fingerprint
-        with closing(Ledger.open(folder.ledger)) as earlier:
-            if _goes_on(earlier, fingerprint, output, overwrite):
+        with (
+            closing(Ledger.open(folder.staged)) as staged,
+            closing(Ledger.open(folder.ledger)) as earlier,
+        ):
+            catch_up(earlier, staged)
+            if _goes_on(earlier, staged.manifest.fingerprint, output, overwrite):
                 _reopen(earlier, output, overwrite, retry_failed)
                 return
             Jobs(client, earlier).withdraw("all")
