@@ -8,18 +8,23 @@ from tokenq.batch.rows import Row
 from tokenq_schemas.requests import GenerationRequest, Request
 from tokenq_schemas.results import Result
 
+_NO_SEED = None, -1  # as vLLM reads it
+
 
 def identity(request: Request, as_json: bytes) -> bytes | None:
     """Equal for such rows. None for a row that is sampled with no seed."""
-    if isinstance(request, GenerationRequest) and not (
-        request.temperature == 0 or request.top_k == 1 or request.seed is not None
-    ):
-        return None
-    if request.metadata is not None:
-        as_json = to_json(request.model_copy(update={"metadata": None}), exclude_none=True)
+    has_formatter = False  # which can read the metadata
+    if isinstance(request, GenerationRequest):
+        if request.temperature != 0 and request.top_k != 1 and request.seed in _NO_SEED:
+            return None
+        has_formatter = bool(request.formatter)
+    if request.metadata is not None and not has_formatter:
+        fields = from_json(as_json)
+        del fields["metadata"]
+        as_json = to_json(fields)
     return blake2b(as_json, digest_size=16).digest()
 
 
 def result_for(copy: Row, job_id: str, result: Result) -> Result:
-    metadata = from_json(copy.request).get("metadata") if result.metadata is not None else None
+    metadata = from_json(copy.request).get("metadata") if b'"metadata"' in copy.request else None
     return result.model_copy(update={"job_id": job_id, "metadata": metadata})

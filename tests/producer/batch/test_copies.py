@@ -13,6 +13,7 @@ from tokenq_worker.engines.fake import expected_text
         ({"seed": 0}, 3),
         ({"top_k": 1}, 3),
         ({"temperature": 1}, 12),
+        ({"seed": -1}, 12),
         ({}, 12),
     ],
 )
@@ -32,6 +33,14 @@ def test_a_copy_keeps_its_own_id_and_metadata_and_any_other_field_tells_rows_apa
         (n, n) for n in range(4)
     ]
     assert desk.texts()[2:] == [expected_text("a"), expected_text("a", 2)]
+
+
+def test_metadata_tells_rows_apart_only_for_a_formatter_which_can_read_it(desk):
+    marks = [None, {"n": 1}, {"n": 2}, None]
+    source = desk.write("in.jsonl", [{"prompt": "a", "metadata": mark} for mark in marks])
+    assert desk.batch.run(source, seed=1).reused == 3
+    assert [line.get("metadata") for line in desk.lines()] == marks
+    assert desk.batch.run(source, seed=1, formatter="json", overwrite=True).reused == 1
 
 
 def test_copies_fail_with_their_original_and_are_cancelled_with_it(desk):
