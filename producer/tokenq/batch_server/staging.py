@@ -14,13 +14,14 @@ from pydantic_core import to_json
 
 from tokenq.batch import staging
 from tokenq.batch.errors import BadFile
+from tokenq.batch.formats.text import is_gzip
 from tokenq.batch.ledger import Ledger
-from tokenq.batch.options import GZIP, Options
+from tokenq.batch.options import Options
 from tokenq.batch.rendering import Layout
 from tokenq.batch.rows import Row
 from tokenq.batch.staging import Need
 from tokenq_schemas.errors import TokenqError
-from tokenq_schemas.limits import MAX_BATCH_BYTES, MAX_BATCH_ROWS
+from tokenq_schemas.limits import MAX_BATCH_BYTES, MAX_BATCH_ROWS, MAX_REQUEST_BYTES
 from tokenq_schemas.openai.batches import ANY_ROWS, BatchError, NewBatch
 from tokenq_schemas.output import Record
 from tokenq_schemas.requests import Request
@@ -48,7 +49,8 @@ class Report(Record):
 def stage_apart(task: Task, pause: Callable[[float], None]) -> Report:
     """`pause` may raise, which ends the process."""
     if _is_slight(task):
-        return _stage(task)
+        with suppress(Exception):  # a process settles whether that is the file's fault
+            return _stage(task)
     exchange = task.ledger.with_name("exchange.json")
     argv = [sys.executable, "-P", "-m", __name__, str(exchange), str(os.getpid())]
     for _ in range(_MOST_DEATHS):
@@ -68,7 +70,8 @@ def stage_apart(task: Task, pause: Callable[[float], None]) -> Report:
 def _is_slight(task: Task) -> bool:
     """Whether it is sure to take less time than a process takes to start."""
     options = task.request.options or {}
-    is_plain = options.get("format") == "jsonl" and task.source.suffix.lower() not in GZIP
+    with task.source.open("rb") as file:
+        is_plain = options.get("format") == "jsonl" and not is_gzip(file)
     return (
         is_plain
         and task.request.endpoint != ANY_ROWS
@@ -79,12 +82,15 @@ def _is_slight(task: Task) -> bool:
 
 def _stage(task: Task) -> Report:
     endpoint, report = task.request.endpoint, Report()
+    room = MAX_REQUEST_BYTES - len(to_json({"tenant": task.tenant}))  # which the runner adds
 
     def screen(layout: Layout, row: Row, request: Request) -> str | None:
         if endpoint != ANY_ROWS and (layout.shape != "openai" or row.kept[0] != endpoint):
             return f"url: must be the batch's endpoint, {endpoint}, and the request go in body"
         if request.tenant not in (None, task.tenant):
             return "tenant: over HTTP the key decides it, so leave it out"
+        if len(row.request) > room:
+            return f"the request is {len(row.request)} bytes as JSON; the limit is {room}"
         return None
 
     def told(code: str, message: str, line: int | None = None) -> BatchError:

@@ -10,11 +10,14 @@ from typing import IO, Any
 
 from tokenq.batch.errors import BadFile
 from tokenq.batch.formats.unpacking import Budget
-from tokenq_schemas.limits import MAX_REQUEST_BYTES
+from tokenq.batch.options import suffix_of
+from tokenq_schemas import limits
 
-MAX_LINE_CHARS = 6 * MAX_REQUEST_BYTES  # the largest request, with every byte escaped
+MAX_LINE_CHARS = 6 * limits.MAX_REQUEST_BYTES  # the largest request, with every byte escaped
 MAX_RATIO = 500
 """Of a large gzip file. Rows that are all the same reach about 350, and runs of one byte 1,030."""
+MAX_DENSITY = 8
+"""Lines or objects for each byte of a gzip file that has more of them than a batch has rows."""
 _ANY_RATIO_BYTES = 256 * 1024 * 1024
 PIECE = 64 * 1024
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
@@ -67,21 +70,40 @@ def lines_of(pieces: Iterator[str], path: Path) -> Iterator[str]:
         yield "".join(parts)
 
 
+def is_gzip(raw: io.BufferedReader) -> bool:
+    """Whatever its name."""
+    return raw.peek().startswith(b"\x1f\x8b")
+
+
 def _unpacked(raw: io.BufferedReader, path: Path) -> IO[bytes]:
     start = raw.peek()
     for signature, what in _SIGNATURES.items():
         if start.startswith(signature):
             raise BadFile(f"{path} is {what}")
-    if not start.startswith(b"\x1f\x8b"):
+    if not is_gzip(raw):
         return raw
-    if raw.seekable():  # to refuse it before its rows are checked, which takes far longer
-        with _Gunzip(raw, path) as trial:
-            size = 0
-            while data := trial.read(2**20):
-                if (size := size + len(data)) > max(MAX_RATIO * raw.tell(), _ANY_RATIO_BYTES):
-                    raise BadFile(f"{path} unpacks to over {MAX_RATIO} times its size: unpack it")
+    if raw.seekable():
+        _refuse_excess(raw, path)
         raw.seek(0)
     return io.BufferedReader(_Gunzip(raw, path), PIECE)
+
+
+def _refuse_excess(raw: IO[bytes], path: Path) -> None:
+    """Before its rows are checked, which takes far longer."""
+    has_row_a_line = suffix_of(path) in (".jsonl", ".ndjson")
+    size = lines = objects = 0
+    with gzip.GzipFile(fileobj=raw) as trial:
+        while data := trial.read(2**20):
+            size, lines = size + len(data), lines + data.count(b"\n")
+            objects += 0 if has_row_a_line else data.count(b"{")
+            Budget(path).spend(size, lines * has_row_a_line, lines)
+            if size > max(MAX_RATIO * raw.tell(), _ANY_RATIO_BYTES):
+                raise BadFile(f"{path} unpacks to over {MAX_RATIO} times its size: unpack it")
+            if max(lines, objects) > max(MAX_DENSITY * raw.tell(), limits.MAX_BATCH_ROWS):
+                raise BadFile(
+                    f"{path} unpacks to over {MAX_DENSITY} lines or objects for each of its bytes:"
+                    " unpack it"
+                )
 
 
 class _Gunzip(io.RawIOBase):

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.batch_files import convert, problems_in, prompts_in
 from tokenq.batch import BadFile, check_file
+from tokenq.batch.formats.text import read_pieces
 from tokenq_schemas import limits
 
 
@@ -61,7 +62,7 @@ def test_an_output_named_gz_is_gzipped(saved):
 
 
 def test_gzip_that_is_cut_short_or_unpacks_too_far_is_refused(saved, monkeypatch):
-    source = saved("in.txt.gz", "a\n" * 1000)
+    source = saved("in.txt.gz", "\n".join(map(str, range(1000))))
     for name, unit in (("MAX_BATCH_ROWS", "rows"), ("MAX_BATCH_BYTES", "bytes")):
         monkeypatch.setattr(limits, name, 999)
         with pytest.raises(BadFile, match=f"unpacks to more than the limit of 999 {unit}"):
@@ -73,3 +74,19 @@ def test_gzip_that_is_cut_short_or_unpacks_too_far_is_refused(saved, monkeypatch
     source.write_bytes(source.read_bytes()[:100])
     with pytest.raises(BadFile, match="damaged or incomplete gzip"):
         check_file(source)
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "row", "limit"),
+    [
+        ("in.jsonl.gz", "", '{"prompt": "a"}\n', "5,000,000 rows"),
+        ("in.json.gz", "[", '{"prompt": "a"},', "8 lines or objects"),
+        ("in.csv.gz", "prompt\n", "a\n", "8 lines or objects"),
+        ("in.txt.gz", "", "\n", "8 lines or objects"),
+    ],
+)
+def test_gzip_of_countless_tiny_rows_is_refused_before_one_is_read(saved, name, start, row, limit):
+    source = saved(name, start)
+    source.write_bytes(source.read_bytes() + gzip.compress(row.encode() * 10**5) * 60)
+    with pytest.raises(BadFile, match=limit):
+        next(read_pieces(source, "utf-8"))
