@@ -44,7 +44,9 @@ def request_of(row: Row, defaults: dict[Kind, Fields]) -> Request:
     options, fields = dialect.read(body)
     row.kept = [url, options.model_dump(exclude_defaults=True)]
     if isinstance(options, EmbeddingBody):
-        return EmbeddingRequest.model_validate(fields | {"stream": False})
+        request = EmbeddingRequest.model_validate(fields | {"stream": False})
+        options.check_tokenizer(request)
+        return request
     return options.request(fields)
 
 

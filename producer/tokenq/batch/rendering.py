@@ -29,6 +29,7 @@ MAX_KEYS = 1000
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _FROM_RESULT = {"model", "choices", "usage", "formatted", "metadata"}
 _TYPED = ("parquet", "excel")
+_BREAKS = [(mark.encode(), b"\\u%04x" % ord(mark)) for mark in "\x85\u2028\u2029"]
 
 
 class Layout(Record):
@@ -97,7 +98,7 @@ class Layout(Record):
             added = answers.cells(outcome, self.fields or {})
             return self._record(self._kept_cells(row), map(self._store, added))
         if self.shape == "openai":
-            return to_json(openai.answer(row, outcome)) + b"\n"
+            return _as_line(to_json(openai.answer(row, outcome)))
         line: dict[str, Any] = {"custom_id": row.custom_id, "line": row.line}
         if self.columns:
             line["input"] = dict(zip(distinct(self.columns), row.kept, strict=False))
@@ -110,7 +111,7 @@ class Layout(Record):
             if self.fields is not None:
                 line["parsed"] = answers.parsed(outcome.choices[0]) if outcome.choices else None
             line |= outcome.model_dump(include=_FROM_RESULT, exclude_none=True)
-        return to_json(line, inf_nan_mode="null") + b"\n"
+        return _as_line(to_json(line, inf_nan_mode="null"))
 
     def pack(self, lines: Iterable[bytes], path: Path) -> None:
         """Write the file from the header and the rendered rows."""
@@ -184,6 +185,14 @@ def layout_for(contents: Contents, output: Path, options: Options) -> Layout:
         outline=contents.outline if packing == "parquet" else None,
         fields=None if schema is None else answers.fields_of(schema),
     )
+
+
+def _as_line(json: bytes) -> bytes:
+    """JSON may hold characters at which `str.splitlines` and httpx's `iter_lines` split."""
+    if not json.isascii():
+        for mark, escaped in _BREAKS:
+            json = json.replace(mark, escaped)
+    return json + b"\n"
 
 
 def _check_sheet(rows: int) -> None:

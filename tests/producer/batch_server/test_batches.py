@@ -54,6 +54,19 @@ def test_each_endpoint_answers_in_its_own_shape(api, url, body, answer):
     answer.model_validate(row["response"]["body"])
 
 
+def test_token_ids_to_embed_must_be_declared_the_models_own(api):
+    url, body = "/v1/embeddings", {"model": "embedder", "input": [[1, 2]]}
+    text = line(1, url, own_token_ids=True, **body) + line(2, url, **body)
+    [error] = run(api, text, url).errors.data
+    assert (error.line, "own_token_ids" in error.message) == (2, True)
+
+
+def test_each_row_is_one_line_however_a_program_splits_lines(api):
+    name = "a\x85b\u2028c\u2029d\x0ce"
+    [text] = api.files.content(run(api, line(name, prompt="a")).output_file_id).iter_lines()
+    assert json.loads(text)["custom_id"] == name
+
+
 def test_equal_rows_are_computed_once(live, api):
     before, prompts = live.completed(), list("abc") * 4
     batch = run(api, lines(prompts, temperature=0))
