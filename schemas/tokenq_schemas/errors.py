@@ -74,6 +74,9 @@ class RedisUnavailable(TokenqError):
 class RedisFull(TokenqError):
     """Redis's `maxmemory` leaves no room for the job beside those that it has accepted."""
 
+    never_fits = False
+    """Not even an empty Redis of this size has room for it."""
+
 
 class JobNotFound(TokenqError):
     """No job has this id: it never existed, or its result expired or was deleted."""

@@ -117,6 +117,10 @@ class Driver:
             self._jobs.submit(rows)
         except (*_PASSING, *_NEEDS_SOMEONE, InvalidRequest) as error:
             accepted = len(error.accepted)
+            self._at_once = min(2 * accepted + 8, _ROWS_PER_SUBMIT)
+            if isinstance(error, RedisFull) and error.never_fits:
+                self._fail_alike(rows[accepted : accepted + 1], error)
+                return accepted
             if _is_the_rows_fault(error):
                 self._fail_alike(rows[accepted:], error)
                 return accepted
@@ -126,7 +130,6 @@ class Driver:
                 self._no_room = str(error)
             wait = min(getattr(error, "retry_after", 1), _LONGEST_WAIT)
             self._submit_at = time.monotonic() + wait
-            self._at_once = min(2 * accepted + 8, _ROWS_PER_SUBMIT)
             return accepted
         self._at_once = min(2 * self._at_once, _ROWS_PER_SUBMIT)
         return len(rows)

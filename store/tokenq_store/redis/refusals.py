@@ -27,12 +27,15 @@ def error_of(refusal: list[Any]) -> TokenqError:
                 f"job {job_id} already has this job_id or idempotency_key, for a different request"
                 " or model"
             )
-        case ["full", limit, used, active, result]:
-            return RedisFull(
+        case ["full", limit, used, active, result, never_fits]:
+            error = RedisFull(
                 f"Redis's maxmemory of {limit / 1e6:,.1f} MB has no room for a result of up to"
                 f" {result / 1e6:,.3f} MB and its events, beside {used / 1e6:,.1f} MB in use and"
-                f" {active} unfinished jobs: retry later, lower max_tokens, or raise maxmemory"
+                f" {active} unfinished jobs: {'' if never_fits else 'retry later, '}lower"
+                " max_tokens, or raise maxmemory"
             )
+            error.never_fits = bool(never_fits)
+            return error
         case ["unknown_model", name, models, aliases]:
             return _unknown_model(name, sorted(models + aliases))
         case ["wrong_kind", name, "embed"]:

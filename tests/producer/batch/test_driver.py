@@ -97,3 +97,13 @@ def test_a_batch_outlives_a_redis_that_lost_its_rows(own_redis, own_stack, desk_
 
     desk.batch.run(source, on_progress=restart)
     assert desk.texts() == [expected_text(prompt) for prompt in prompts]
+
+
+def test_a_row_that_redis_can_never_hold_fails_alone(own_redis, own_stack, desk_on):
+    own_redis.redis.config_set("maxmemory", "100mb")
+    own_stack.worker()
+    desk = desk_on(own_stack)
+    rows = [{"prompt": "a"}, {"prompt": "b", "max_tokens": 10**6}, {"prompt": "c"}]
+    status = desk.batch.run(desk.write("in.jsonl", rows))
+    assert (status.succeeded, status.failed) == (2, 1)
+    assert "maxmemory" in desk.lines()[1]["error"]["message"]

@@ -96,7 +96,9 @@ local function reserve(account, stored, result, tenant)
     local freed = drop_logs(excess + to_spare, LOG_STAYS)
     account.used, account.holds_until = account.used - freed, 0
     if excess > freed then
-      return { 'full', account.limit, account.used, account.jobs, tonumber(result) }
+      local alone = stored + result + math.min(result * LOG_TIMES_RESULT, for_logs) + FOR_BUFFERS
+      return { 'full', account.limit, account.used, account.jobs, tonumber(result),
+        alone > account.limit * SUBMIT_UP_TO and 1 or 0 }
     elseif excess + to_spare > freed then
       return { 'limit', 'memory', own, 0 }
     end
