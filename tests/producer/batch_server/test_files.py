@@ -102,19 +102,19 @@ def test_too_large_a_file_is_refused_before_it_is_sent(live):
 
 def test_deleted_and_expired_text_leaves_the_database(live, api, http):
     kept = batches.run(api, batches.lines(["stays here"] * 50, echo=True))
-    prompts = [f"secret words {n} " * (n % 40 + 1) for n in range(600)]
-    batch = batches.run(api, batches.lines(prompts, echo=True), metadata={"m": "secret note"})
-    assert live.holds("secret words")
+    prompts = [f"private words {n} " * (n % 40 + 1) for n in range(600)]
+    batch = batches.run(api, batches.lines(prompts, echo=True), metadata={"m": "private note"})
+    assert live.holds("private words")
     api.files.delete(batch.input_file_id)
     api.files.delete(batch.output_file_id)
-    wait_until(lambda: not live.holds("secret words"))
+    wait_until(lambda: not live.holds("private words"))
     assert http.get(f"/v1/batches/{batch.id}/results").status_code == 404
     assert http.delete(f"/v1/batches/{batch.id}").json()["deleted"]
 
     brief = {"anchor": "created_at", "seconds": 1}
-    api.files.create(file=("secret name", b"secret text"), purpose="batch", expires_after=brief)
+    api.files.create(file=("private name", b"private text"), purpose="batch", expires_after=brief)
     expiring = batches.start(api, batches.lines(["a"]), output_expires_after=brief)
-    wait_until(lambda: not live.holds("secret") and not live.holds(expiring.id))
+    wait_until(lambda: not live.holds("private") and not live.holds(expiring.id))
     assert len(batches.rows(api, kept.output_file_id)) == 50
 
 
