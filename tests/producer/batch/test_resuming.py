@@ -190,7 +190,7 @@ def test_with_no_worker_the_rows_stay_queued(idle):
 
 def test_rows_whose_adapter_no_worker_has_say_so(idle):
     idle.stack.client.register_model("scripted", ["adapter"])
-    idle.stack.worker()
+    idle.stack.worker(lease=1)
     batch = Batch(idle.out, idle.stack.new_client(worker_patience=0.01))
     with pytest.raises(NoWorker, match="has its adapter"):
         batch.run(idle.prompts(3)[0], model="adapter")

@@ -10,9 +10,9 @@ async def load(model, flags):
     engine = await fake.load(model, flags)
     generate = engine.generate
 
-    def blocking(job_id, request, sent):
+    def blocking(job_id, request, *rest):
         wait_until(Path(request.prompt.removeprefix("block:")).exists)
-        return generate(job_id, request, sent)
+        return generate(job_id, request, *rest)
 
     engine.generate = blocking
     return engine
