@@ -57,12 +57,15 @@ class Conversations:
         """Places that are no longer kept. All three are in the order in which they ended."""
         self._scale, self._output = 1.0, 0.0
         self._probe_until = self._last_end = 0.0
+        self._is_probing = True
 
     def enter(self, claim: Claim) -> Context:
         now = self._clock()
         is_lull = not self._pauses.pays or now - self._last_end > 2 * self._pauses.horizon
         if claim.prefix and is_lull and not self._live.has_prefixes:
             self._pauses.forget()  # this load may be another
+            self._is_probing = True
+        self._note_claim()
         tokens = claim.size * self._scale + self._per_sequence * claim.sequences
         context = Context(claim.tenant, claim.prefix, tokens, now, now)
         if earlier := self._goes_on_from(Waiting(claim.prefix, claim.size, claim.age_us)):
@@ -112,6 +115,7 @@ class Conversations:
 
     def shares_more(self, job: Waiting) -> bool:
         """For a job that was held. If it needs less room than Redis knew, tells the next claim."""
+        self._note_claim()
         self._goes_on_from(job)
         shared, prefix = self._live.closest(job.prefix)
         if shared <= shared_tokens(job.prefix, self._claimer.anchors.get(job.tenant, "")):
@@ -121,8 +125,9 @@ class Conversations:
 
     def cache_room(self) -> CacheRoom | None:
         """None if jobs need not fit. Until the first ones have ended, they may be conversations."""
-        now, pauses = self._lapse(), self._pauses
-        if not (pauses.horizon and (pauses.pays or not pauses.count or now < self._probe_until)):
+        self._lapse()
+        pauses = self._pauses
+        if not (pauses.horizon and (pauses.pays or self._is_probing)):
             return None
         is_crowded = self._tenants.total() > len(self._tenants)
         return CacheRoom(
@@ -181,6 +186,11 @@ class Conversations:
         elif len(self._ended) == _MOST_ENDED:
             self._give_up(self._ended.pop(next(iter(self._ended))))
         self._ended[context.prefix] = context
+
+    def _note_claim(self) -> None:
+        """The first wait is over only once a claim with room has looked for turns after it."""
+        if self._pauses.count and self._clock() >= self._probe_until:
+            self._is_probing = False
 
     def _kept_until(self, context: Context) -> float:
         return max(context.ended + self._pauses.wait, self._probe_until)
