@@ -14,7 +14,13 @@ from pydantic import BaseModel, TypeAdapter
 
 from tokenq_schemas import limits
 from tokenq_schemas.events import EVENT
-from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, JobFields, Request
+from tokenq_schemas.requests import (
+    EmbeddingRequest,
+    GenerationRequest,
+    JobFields,
+    Request,
+    RerankRequest,
+)
 from tokenq_schemas.results import Result
 from tokenq_schemas.settings import Settings
 from tokenq_store.database.settings import ArchiverSettings
@@ -40,6 +46,7 @@ def generated() -> dict[Path, str]:
         "job": _fields(JobFields),
         "generation": _fields(GenerationRequest, JobFields),
         "embedding": _fields(EmbeddingRequest, JobFields),
+        "rerank": _fields(RerankRequest, JobFields),
         "limits": _limits(),
         "shared": _fields(Settings, prefix="TOKENQ_"),
         "archiver": _fields(ArchiverSettings, Settings, prefix="TOKENQ_"),

@@ -29,7 +29,8 @@ from tokenq_schemas.errors import (
 )
 from tokenq_schemas.events import Delta, Done, Event, Reset, Started, State
 from tokenq_schemas.fleet import ModelStatus
-from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest
+from tokenq_schemas.images import image_part
+from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, RerankRequest
 from tokenq_schemas.results import Choice, JobInfo, Result, Usage
 from tokenq_schemas.settings import Settings
 from tokenq_schemas.tenants import TenantInfo
@@ -66,6 +67,7 @@ __all__ = [
     "QueueFull",
     "RedisFull",
     "RedisUnavailable",
+    "RerankRequest",
     "Reset",
     "Result",
     "Settings",
@@ -83,4 +85,5 @@ __all__ = [
     "Usage",
     "UsageRow",
     "WaitTimeout",
+    "image_part",
 ]

@@ -14,7 +14,7 @@ from tokenq_schemas.archive import ArchiveStatus, Filters, JobFilter, JobPage
 from tokenq_schemas.errors import TokenqError
 from tokenq_schemas.events import Event, State
 from tokenq_schemas.fleet import ModelStatus
-from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, RequestLike
+from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, RequestLike, RerankRequest
 from tokenq_schemas.results import JobInfo, Result
 from tokenq_store.redis import archive, jobs, listing, models, submission
 from tokenq_store.redis.connection import AsyncStore
@@ -37,6 +37,10 @@ class AsyncClient(BaseClient, AsyncTenantMethods):
     @takes_fields_of(EmbeddingRequest)
     async def embed(self, request: RequestLike | None = None, /, **fields: Any) -> "AsyncJob":
         return await self.submit(request_of(request, fields, EmbeddingRequest.model_validate))
+
+    @takes_fields_of(RerankRequest)
+    async def rerank(self, request: RequestLike | None = None, /, **fields: Any) -> "AsyncJob":
+        return await self.submit(request_of(request, fields, RerankRequest.model_validate))
 
     async def submit_many(self, requests: Iterable[RequestLike]) -> list["AsyncJob"]:
         ids: list[str] = []

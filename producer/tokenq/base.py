@@ -69,8 +69,11 @@ def request_of(
 ) -> Request:
     """A request, with keyword fields laid over it."""
     if isinstance(request, str):
-        raise InvalidRequest("give the text by name: submit(prompt=...) or embed(input=...)")
+        raise InvalidRequest(
+            "give the text by name: submit(prompt=...), embed(input=...) or rerank(query=...)"
+        )
     if request is None or not fields:
         return parse(fields if request is None else request)
-    given = request.model_dump(exclude_unset=True) if isinstance(request, JobFields) else request
-    return parse({**given, **fields})
+    if isinstance(request, JobFields):
+        request = request.model_dump(exclude_unset=True) | {"kind": request.kind}
+    return parse({**request, **fields})

@@ -16,7 +16,7 @@ from tokenq_schemas.archive import ArchiveStatus, Filters, JobFilter, JobPage
 from tokenq_schemas.errors import TokenqError
 from tokenq_schemas.events import Event, State
 from tokenq_schemas.fleet import ModelStatus
-from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, RequestLike
+from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, RequestLike, RerankRequest
 from tokenq_schemas.results import JobInfo, Result
 from tokenq_store.redis import archive, jobs, listing, models, submission
 from tokenq_store.redis.connection import Store
@@ -40,6 +40,11 @@ class Client(BaseClient, TenantMethods):
     def embed(self, request: RequestLike | None = None, /, **fields: Any) -> "Job":
         """Queue texts for a pooling model. The vectors are in `result().embeddings`."""
         return self.submit(request_of(request, fields, EmbeddingRequest.model_validate))
+
+    @takes_fields_of(RerankRequest)
+    def rerank(self, request: RequestLike | None = None, /, **fields: Any) -> "Job":
+        """Queue a query and documents for a cross-encoder. See `result().ranking`."""
+        return self.submit(request_of(request, fields, RerankRequest.model_validate))
 
     def submit_many(self, requests: Iterable[RequestLike]) -> list["Job"]:
         """Queue jobs in order. If one is malformed, none is queued.

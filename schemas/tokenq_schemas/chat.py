@@ -1,12 +1,14 @@
 """Messages and tools, in the shapes of OpenAI's chat API."""
 
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Literal, NotRequired, Required
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, Discriminator, Tag
 from typing_extensions import TypedDict
 
 from tokenq_schemas import limits
 from tokenq_schemas.fields import Items, JsonObject, Label, Text, at_most_bytes, strict_dict
+from tokenq_schemas.images import ImagePart
 
 
 @strict_dict
@@ -15,10 +17,19 @@ class TextPart(TypedDict):
     text: Text
 
 
-def _refuse_media(part: object) -> object:
-    if isinstance(part, dict) and part.get("type") != "text":
-        raise ValueError("only parts of type 'text' are supported: no images, audio or files")
-    return part
+def _type_of(part: object) -> str:
+    """With a blank, by which `describe` tells it from the name of a field."""
+    return f"{part.get('type')} part" if isinstance(part, dict) else ""
+
+
+Part = Annotated[
+    Annotated[TextPart, Tag("text part")] | Annotated[ImagePart, Tag("image_url part")],
+    Discriminator(
+        _type_of,
+        custom_error_type="unknown_part",
+        custom_error_message="must be a part of type 'text' or 'image_url': no audio or files",
+    ),
+]
 
 
 @strict_dict
@@ -37,11 +48,43 @@ class MessageToolCall(TypedDict):
 @strict_dict
 class Message(TypedDict, total=False):
     role: Required[Literal["system", "developer", "user", "assistant", "tool"]]
-    content: Text | Items[Annotated[TextPart, BeforeValidator(_refuse_media)]] | None
+    content: Text | Items[Part] | None
     name: Label | None
     reasoning: Text | None
     tool_calls: Items[MessageToolCall] | None
     tool_call_id: Label | None
+
+
+def images_of(messages: Iterable[Message]) -> dict[str, str]:
+    """The data of each image, under its place in the request."""
+    return {
+        f"messages.{at}.content.{position}": part["image_url"]["url"]
+        for at, message in enumerate(messages)
+        if isinstance(content := message.get("content"), list)
+        for position, part in enumerate(content)
+        if part["type"] == "image_url"
+    }
+
+
+def replace_images(messages: Iterable[Message], new_part: Callable[[str], Any]) -> list[Any]:
+    """A chat with what `new_part` makes of each image's data in the place of that image."""
+
+    def replaced(part: Part) -> Any:
+        return new_part(part["image_url"]["url"]) if part["type"] == "image_url" else part
+
+    return [
+        {**message, "content": list(map(replaced, content))}
+        if isinstance(content := message.get("content"), list)
+        else message
+        for message in messages
+    ]
+
+
+def text_of(message: Message) -> str:
+    content = message.get("content") or ""
+    if isinstance(content, str):
+        return content
+    return "\n".join(part["text"] for part in content if part["type"] == "text")
 
 
 @strict_dict

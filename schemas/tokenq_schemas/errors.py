@@ -130,6 +130,11 @@ class JobExpired(JobError):
     """The job's `timeout` or `queue_timeout` ran out."""
 
 
+def wrong_kind(model: str, its_kind: str, asked: str) -> InvalidRequest:
+    work = {"generate": "generate text", "embed": "make embeddings", "rerank": "rerank documents"}
+    return InvalidRequest(f"model: {model} can only {work[its_kind]}, and cannot {work[asked]}")
+
+
 def describe(error: "ValidationError") -> str:
     """One line that names each bad field, and never quotes its value."""
     problems: dict[str, str] = {}

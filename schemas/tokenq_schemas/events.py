@@ -57,6 +57,8 @@ class Delta(ChoiceOutput, BaseEvent):
     """What the job's formatter made of it."""
     embedding: PackedVector | None = None
     """On the wire, little-endian float32 in base64."""
+    score: float | None = None
+    """Of the document at `index`, in a rerank job."""
 
 
 class Reset(BaseEvent):

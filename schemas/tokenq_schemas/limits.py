@@ -1,7 +1,10 @@
 """Hard limits on one request. docs/requests.md lists them."""
 
 MAX_REQUEST_BYTES = 8 * 1024 * 1024
-"""A request as JSON: room for a prompt of a million tokens."""
+"""A request as JSON, apart from its images: room for a prompt of a million tokens."""
+
+MAX_BODY_BYTES = 56 * 1024 * 1024
+"""A request as JSON, with its images in base64."""
 
 MAX_JSON_ITEMS = 250_000
 """Objects, arrays, keys and strings in a request: twice those of the longest chat of tool calls."""
@@ -11,6 +14,24 @@ MAX_OUTPUT_BYTES = 128 * 1024 * 1024
 
 MAX_SEQUENCES = 1024
 """Prompts times `n` (or `best_of`), or texts to embed, in one job."""
+
+MAX_DOCUMENTS = 2048
+"""Documents to rerank in one job."""
+
+MAX_IMAGES = 256
+"""Images in one chat."""
+
+MAX_IMAGE_BYTES = 32 * 1024 * 1024
+"""The files of a chat's images together, before base64: about ten photos from a phone."""
+
+MAX_IMAGE_PIXELS = 250_000_000
+"""The pixels of a chat's images together, as their headers give them."""
+
+MAX_IMAGE_ASPECT = 200
+"""An image's longer side over its shorter one."""
+
+MAX_IMAGE_SECONDS = 20
+"""CPU time to decode an image. A photo takes a few tenths of a second."""
 
 MAX_BEAM_WIDTH = 16
 """`n` with beam search, which asks the engine for twice as many logprobs at each step."""

@@ -21,6 +21,8 @@ def check_items(raw: bytes) -> None:
     limit = limits.MAX_JSON_ITEMS
     if len(raw) <= limit:
         return
+    if len(raw) > (most := limits.MAX_REQUEST_BYTES) and 2 * raw.count(b",") > most:
+        raise InvalidRequest(f"the request is over {most} bytes apart from its images")  # numbers
     marks = raw.translate(None, _OTHER_BYTES)
     if len(marks) <= limit:
         return

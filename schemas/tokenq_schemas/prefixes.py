@@ -10,6 +10,8 @@ from zlib import crc32
 
 from pydantic_core import to_json
 
+from tokenq_schemas.chat import replace_images
+from tokenq_schemas.images import IMAGE_TOKENS
 from tokenq_schemas.requests import GenerationRequest
 
 BYTES_PER_TOKEN = 4
@@ -25,9 +27,15 @@ def prompt_bytes(request: GenerationRequest) -> bytes:
     if request.messages is not None:
         # The keys of a validated message are in a fixed order. Templates put tools first.
         # With its list left open, a chat is the start of its next turn.
-        return to_json(request.tools or "") + to_json(request.messages)[:-1]
+        messages = replace_images(request.messages, _stand_in)
+        return to_json(request.tools or "") + to_json(messages)[:-1]
     prompt = request.prompts[0]
     return prompt.encode() if isinstance(prompt, str) else array("I", prompt).tobytes()
+
+
+def _stand_in(image: str) -> str:
+    """As long as text of as many tokens, and unlike another image's from its start."""
+    return f"{crc32(image.encode()):08x}" * (IMAGE_TOKENS * BYTES_PER_TOKEN // 8)
 
 
 def prefix_hashes(prompt: bytes, model: str | None, salt: str | None = None) -> str:

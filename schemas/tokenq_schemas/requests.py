@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, cast
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from tokenq_schemas import limits
-from tokenq_schemas.chat import Message, TemplateVariables, Tool, ToolChoice
+from tokenq_schemas.chat import Message, TemplateVariables, Tool, ToolChoice, images_of
 from tokenq_schemas.fields import (
     FAIL_FAST,
+    STRICT,
     Count,
     FilledItems,
+    FilledText,
     Items,
     JsonObject,
     Label,
@@ -19,9 +21,11 @@ from tokenq_schemas.fields import (
     Seconds,
     StopText,
     StrictModel,
+    Text,
     TokenIds,
     at_most_bytes,
 )
+from tokenq_schemas.images import check_images
 from tokenq_schemas.structured import ResponseFormat, StructuredOutputs
 
 if TYPE_CHECKING:
@@ -36,7 +40,7 @@ Output = Literal[
     "prompt_token_ids",
 ]  # fmt: skip
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
-Kind = Literal["generate", "embed"]
+Kind = Literal["generate", "embed", "rerank"]
 Prompt = str | list[int]
 
 _Width = Annotated[int, Field(ge=1, le=limits.MAX_SEQUENCES)]
@@ -95,6 +99,8 @@ class JobFields(StrictModel):
 class GenerationRequest(JobFields):
     """A completion or a chat. Sampling fields left at None take the model's own defaults."""
 
+    kind: Literal["generate"] = "generate"
+    """May be left out."""
     prompt: Prompts | None = None
     """Text or token ids, or a list of either. Choice `i * n + j` answers prompt `i`."""
     messages: Annotated[FilledItems[Message], Field(max_length=limits.MAX_MESSAGES)] | None = None
@@ -218,6 +224,7 @@ class GenerationRequest(JobFields):
             raise ValueError(f"use_beam_search does not support {', '.join(names)}")
 
     def _check_chat(self) -> None:
+        check_images([*self.images.values()])
         if self.continue_final_message and self.add_generation_prompt:
             raise ValueError("continue_final_message needs add_generation_prompt=False")
         if self.tool_choice not in (None, "none") and not self.tools:
@@ -231,6 +238,11 @@ class GenerationRequest(JobFields):
     def prompts(self) -> list[Prompt]:
         """Each prompt of a completion; none for a chat."""
         return _as_list(self.prompt) if self.prompt else []
+
+    @property
+    def images(self) -> dict[str, str]:
+        """The data of each image of a chat, under its place in the request."""
+        return images_of(self.messages) if self.messages else {}
 
     @property
     def choices(self) -> int:
@@ -252,6 +264,8 @@ class GenerationRequest(JobFields):
 class EmbeddingRequest(JobFields):
     """Texts to embed with a pooling model."""
 
+    kind: Literal["embed"] = "embed"
+    """May be left out, as `input` implies it."""
     input: Prompts
     """Text or token ids, or a list of either. Choice `i` holds the vector of input `i`."""
     dimensions: Annotated[int, Field(ge=1, lt=2**31)] | None = None
@@ -273,23 +287,75 @@ class EmbeddingRequest(JobFields):
     choices = sequences
 
 
-Request = GenerationRequest | EmbeddingRequest
+class RerankRequest(JobFields):
+    """Documents to score against a query with a cross-encoder."""
+
+    kind: Literal["rerank"] = "rerank"
+    """`client.rerank` and `/v1/rerank` set it. Elsewhere it must be given."""
+    query: FilledText
+    """What the documents are to answer."""
+    documents: Annotated[FilledItems[Text], Field(max_length=limits.MAX_DOCUMENTS)]
+    """Texts. The choice with the index `i` holds the score of document `i`."""
+    top_n: Annotated[int, Field(ge=1, lt=2**31)] | None = None
+    """Keep only so many choices, the best. They arrive at the end."""
+    max_tokens_per_query: Count = 0
+    """Cut the query to this many tokens; 0 leaves it whole."""
+    max_tokens_per_doc: Count = 0
+    """The same for each document."""
+    use_activation: bool | None = None
+    """When false, the scores are the model's logits."""
+    instruction: Text | None = None
+    """The task, for a worker whose `--chat-template` has a place for it."""
+
+    @property
+    def prompts(self) -> list[Prompt]:
+        """The documents. The model reads the query before each."""
+        return [*self.documents]
+
+    @property
+    def sequences(self) -> int:
+        return len(self.documents)
+
+    choices = sequences
+
+
+Request = GenerationRequest | EmbeddingRequest | RerankRequest
 RequestLike = Request | Mapping[str, Any]
+REQUESTS: dict[Kind, type[Request]] = {
+    "generate": GenerationRequest,
+    "embed": EmbeddingRequest,
+    "rerank": RerankRequest,
+}
+
+
+class _Kinded(BaseModel):
+    model_config = {**STRICT, "extra": "ignore", "title": "Request"}
+
+    kind: Kind
+
+
+def kind_in(fields: Mapping[str, Any]) -> Kind:
+    """The kind that fields give or imply. Raises `ValidationError` if they must give one."""
+    if "kind" in fields or "documents" in fields:
+        return _Kinded.model_validate(fields).kind
+    return "embed" if "input" in fields else "generate"
 
 
 def parse_request(fields: RequestLike) -> Request:
-    """Validate a request of either kind. One with `input` is an embedding."""
+    """Validate a request of any kind."""
     if type(fields) is not dict:
         if isinstance(fields, JobFields):
             return fields
         if not isinstance(fields, Mapping):
             return GenerationRequest.model_validate(fields)  # for its error
         fields = dict(fields)
-    return (EmbeddingRequest if "input" in fields else GenerationRequest).model_validate(fields)
+    return REQUESTS[kind_in(fields)].model_validate(fields)
 
 
-def kind_of(request: Request) -> Kind:
-    return "embed" if type(request) is EmbeddingRequest else "generate"
+def stored_json(request: Request, exclude: set[str] | None = None) -> bytes:
+    """Without defaults, and with its kind only where that is not implied."""
+    body = request.__pydantic_serializer__.to_json(request, exclude_defaults=True, exclude=exclude)
+    return b'{"kind":"rerank",' + body[1:] if request.kind == "rerank" else body
 
 
 def salt_of(request: Request) -> str | None:

@@ -1,6 +1,6 @@
 """What is known of a job, and what it produced."""
 
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, Field
 
@@ -16,10 +16,18 @@ class Choice(ChoiceOutput):
     stop_reason: str | int | None = None
     """The stop string or token id that ended it."""
     embedding: Vector | None = None
+    score: float | None = None
+    """How well the document at `index` answers the query. Higher is better."""
 
     def parse(self, model: type[M]) -> M:
         """Structured output as an instance of its pydantic class."""
         return model.model_validate_json(self.text)
+
+
+class Ranked(NamedTuple):
+    document: int
+    """Its index in `documents`."""
+    score: float
 
 
 class Usage(Record):
@@ -83,6 +91,12 @@ class Result(JobInfo):
     @property
     def embeddings(self) -> list[list[float]]:
         return [choice.embedding for choice in self.choices if choice.embedding is not None]
+
+    @property
+    def ranking(self) -> list[Ranked]:
+        """The documents of a rerank job, the best first."""
+        scored = [Ranked(each.index, each.score) for each in self.choices if each.score is not None]
+        return sorted(scored, key=lambda ranked: -ranked.score)
 
     def parse(self, model: type[M]) -> M:
         """The first choice as an instance of the pydantic class that constrained it."""

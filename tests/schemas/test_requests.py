@@ -42,7 +42,13 @@ def nested(depth):
         ({"input": ["a"] * 1025}, "input"),
         ({"prompt": "a", "n": 3, "best_of": 2}, "best_of"),
         ({"prompt": "a", "tool_choice": "auto"}, "tool_choice"),
-        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "no images"),
+        ({"messages": [{"role": "user", "content": [{"type": "input_audio"}]}]}, "no audio"),
+        ({"query": "a", "documents": ["b"]}, "kind: Field required"),
+        ({"kind": ["rerank"]}, "kind: Input should be 'generate', 'embed' or 'rerank'"),
+        ({"kind": "embed", "prompt": "a"}, "input: Field required"),
+        ({"kind": "rerank", "query": "a", "documents": []}, "documents"),
+        ({"kind": "rerank", "query": "a", "documents": ["b", 1]}, "documents.1"),
+        ({"kind": "rerank", "query": "a", "documents": ["b"] * 2049}, "at most 2048"),
     ],
 )
 def test_a_bad_request_is_refused_by_name(fields, named):

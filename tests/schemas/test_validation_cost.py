@@ -13,7 +13,7 @@ from tokenq_schemas.errors import InvalidRequest, describe
 from tokenq_schemas.fields import _cut_unknown
 from tokenq_schemas.openai.requests import DIALECTS, ChatBody
 from tokenq_schemas.parsing import check_items, parse_json
-from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, parse_request
+from tokenq_schemas.requests import REQUESTS, EmbeddingRequest, GenerationRequest, parse_request
 
 MANY = 20_000
 EMPTY, UNKNOWN = [{}] * MANY, {f"k{number}": 0 for number in range(MANY)}
@@ -76,7 +76,7 @@ def unbounded(schema, path="", cut=False):
                 yield from unbounded(inner, f"{path}.{key}", cut)
 
 
-@pytest.mark.parametrize("model", [GenerationRequest, EmbeddingRequest, *DIALECTS])
+@pytest.mark.parametrize("model", [*REQUESTS.values(), *DIALECTS])
 def test_no_list_mapping_or_set_of_fields_is_forgotten(model):
     model.model_rebuild()
     assert list(unbounded(model.__pydantic_core_schema__)) == [], "see tokenq_schemas.fields"

@@ -11,7 +11,7 @@ from typing import Any
 
 from tokenq_schemas.errors import TokenqError
 from tokenq_schemas.fleet import Phase
-from tokenq_schemas.requests import parse_request
+from tokenq_schemas.requests import REQUESTS
 from tokenq_store.redis.connection import AsyncStore
 from tokenq_worker.engines.protocol import Engine, EngineLoader
 from tokenq_worker.formatters.registry import Formatters
@@ -97,8 +97,8 @@ class Service:
 
     async def _load(self) -> Engine:
         load: EngineLoader = await asyncio.to_thread(pkgutil.resolve_name, self.settings.engine)
-        for request in ({"prompt": "."}, {"input": "."}):
-            parse_request(request)  # builds the validators, which the first job should not wait for
+        for model in REQUESTS.values():
+            model.model_rebuild()  # builds the validators, which the first job should not wait for
         engine = await load(self.model, self._engine_flags)
         gc.freeze()  # the collector need not walk what loading left behind, ever again
         gc.set_threshold(_YOUNG_OBJECTS)

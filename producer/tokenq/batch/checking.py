@@ -1,7 +1,5 @@
 """Turns a row into the request that it stands for, or says what is wrong with it."""
 
-from typing import Any
-
 from pydantic import ValidationError
 
 from tokenq.batch import openai
@@ -11,13 +9,7 @@ from tokenq.batch.options import JOB_ONLY, Options
 from tokenq.batch.rendering import Layout
 from tokenq.batch.rows import Row
 from tokenq_schemas.errors import InvalidRequest, describe
-from tokenq_schemas.requests import (
-    EmbeddingRequest,
-    GenerationRequest,
-    Kind,
-    Request,
-    parse_request,
-)
+from tokenq_schemas.requests import REQUESTS, Request, kind_in, parse_request
 from tokenq_schemas.settings import Settings
 from tokenq_store.redis.submission import RowMaker
 
@@ -28,10 +20,7 @@ class Checker:
     def __init__(self, options: Options, layout: Layout) -> None:
         self._layout, self._count = layout, 0
         self._make_row = RowMaker(Settings.model_construct())
-        self._defaults: dict[Kind, dict[str, Any]] = {
-            "generate": options.defaults_for(GenerationRequest),
-            "embed": options.defaults_for(EmbeddingRequest),
-        }
+        self._defaults = {kind: options.defaults_for(model) for kind, model in REQUESTS.items()}
 
     def request_of(self, row: Row) -> Request | None:
         """Sets the row's `request`, or else its `problem`. For each row of a file, in turn."""
@@ -51,7 +40,7 @@ class Checker:
         if self._layout.shape == "openai":
             return openai.request_of(row, self._defaults)
         given = {name: v for name, value in row.fields.items() if (v := whole(value)) is not None}
-        return parse_request(self._defaults["embed" if "input" in given else "generate"] | given)
+        return parse_request(self._defaults[kind_in(given)] | given)
 
     def _accept(self, row: Row) -> Request:
         request = self._parse(row)

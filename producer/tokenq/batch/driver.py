@@ -21,6 +21,7 @@ from tokenq_schemas.errors import (
     UnknownModel,
 )
 from tokenq_schemas.events import Failure, State
+from tokenq_schemas.requests import kind_in
 from tokenq_store.redis.records import NOBODY_HAS_IT, JobRecord
 
 WINDOW_ROWS = 20_000
@@ -137,7 +138,7 @@ class Driver:
     def _fail_alike(self, rows: list[Pending], error: TokenqError) -> None:
         """The first of these was refused for good, and so would those be that ask for the same."""
         asks = [
-            (fields.get("model"), fields.get("priority"), fields.get("tenant"), "input" in fields)
+            (fields.get("model"), fields.get("priority"), fields.get("tenant"), kind_in(fields))
             for fields in (from_json(row.request) for row in rows)
         ]
         code = "not_allowed" if isinstance(error, NotAllowed) else "invalid_request"

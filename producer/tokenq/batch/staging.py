@@ -21,7 +21,7 @@ from tokenq.batch.rows import Row
 from tokenq.batch.status import BatchStatus
 from tokenq.client import Client
 from tokenq_schemas.errors import InvalidRequest, UnknownModel
-from tokenq_schemas.requests import Kind, Request, kind_of
+from tokenq_schemas.requests import Kind, Request
 from tokenq_store.redis.submission import resolve_model
 
 MOST_PROBLEMS = 100
@@ -154,7 +154,7 @@ class _Pass:
         if request and self._rules and (problem := self._rules.screen(self.layout, row, request)):
             request, row.problem = None, problem
         if request and len(self.models) < _MOST_MODELS:
-            self.models.setdefault((request.model, kind_of(request)), row.line)
+            self.models.setdefault((request.model, request.kind), row.line)
         if row.problem and not self._options.allow_bad_rows:
             self._bad += 1
             if self._bad <= MOST_PROBLEMS:

@@ -7,7 +7,7 @@ from pydantic.json_schema import models_json_schema
 
 from tokenq_schemas.openai.batches import NewBatch
 from tokenq_schemas.openai.requests import DIALECTS
-from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest
+from tokenq_schemas.requests import REQUESTS
 
 _REFERENCE = "#/components/schemas/{model}"
 _EVENT = {"type": "object", "properties": {"id": {"type": "string"}, "data": {"type": "string"}}}
@@ -33,7 +33,7 @@ def complete_document(app: FastAPI) -> None:
 
 
 def _complete(document: dict[str, Any]) -> None:
-    models = (GenerationRequest, EmbeddingRequest, NewBatch, *DIALECTS)
+    models = (*REQUESTS.values(), NewBatch, *DIALECTS)
     _, found = models_json_schema([(m, "validation") for m in models], ref_template=_REFERENCE)
     bodies = found["$defs"]
     for dialect in DIALECTS:

@@ -36,7 +36,7 @@ class ReadToken(BaseModel):
     status_code=202,
     response_model=JobInfo,
     responses=documented(409, 413, 415, 429),
-    openapi_extra=takes("GenerationRequest", "EmbeddingRequest"),
+    openapi_extra=takes("GenerationRequest", "EmbeddingRequest", "RerankRequest"),
 )
 async def submit(caller: KeyHolder, idempotency_key: Annotated[str, Header()] = "") -> Response:
     """Queue a job. The same request under the same `Idempotency-Key` gives the first job."""

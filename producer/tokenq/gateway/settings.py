@@ -30,7 +30,7 @@ class GatewaySettings(DatabaseSettings):
     """Origins of the web pages that may call the gateway, such as `https://app.example.com`."""
     keep_alive: float = Field(default=3, gt=0)
     """The longest silence on a stream, in seconds. Keep it below your proxy's read timeout."""
-    max_body_bytes: int = Field(default=limits.MAX_REQUEST_BYTES, ge=1)
+    max_body_bytes: int = Field(default=limits.MAX_BODY_BYTES, ge=1)
     """A larger body is refused before it is parsed."""
     max_file_bytes: int = Field(default=limits.MAX_BATCH_BYTES, ge=1, le=limits.MAX_BATCH_BYTES)
     """The largest upload to `/v1/files`."""

@@ -10,7 +10,7 @@ from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, Priorit
 
 Fields = dict[str, Any]
 
-_NATIVE_ONLY = frozenset({"job_id", "idempotency_key", "formatter", "outputs"})
+_NATIVE_ONLY = frozenset({"job_id", "idempotency_key", "formatter", "outputs", "kind"})
 _TIERS: dict[str | None, Priority] = {"priority": "interactive", "flex": "batch"}
 _ONLY_IN_ANSWERS = frozenset({"annotations", "parsed", "parsed_arguments", "index", "refusal"})
 

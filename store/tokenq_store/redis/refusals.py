@@ -5,7 +5,6 @@ from typing import Any
 
 from tokenq_schemas.errors import (
     BudgetSpent,
-    InvalidRequest,
     JobConflict,
     LimitReached,
     NotAllowed,
@@ -13,6 +12,7 @@ from tokenq_schemas.errors import (
     RedisFull,
     TokenqError,
     UnknownModel,
+    wrong_kind,
 )
 from tokenq_store.redis.tenants import not_restored
 
@@ -38,10 +38,8 @@ def error_of(refusal: list[Any]) -> TokenqError:
             return error
         case ["unknown_model", name, models, aliases]:
             return _unknown_model(name, sorted(models + aliases))
-        case ["wrong_kind", name, "embed"]:
-            return InvalidRequest(f"model: {name} makes embeddings and cannot generate text")
-        case ["wrong_kind", name, _]:
-            return InvalidRequest(f"model: {name} generates text and cannot make embeddings")
+        case ["wrong_kind", name, its_kind, asked]:
+            return wrong_kind(name, its_kind, asked)
         case ["not_restored"]:
             return not_restored()
         case ["not_allowed", "models", models]:

@@ -7,23 +7,21 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
-from tokenq_schemas import limits
 from tokenq_schemas.errors import InvalidRequest, TokenqError
 from tokenq_schemas.events import State
 from tokenq_schemas.ids import NewJobId, namespace_of, new_job_id, tenant_of
 from tokenq_schemas.parsing import check_items
 from tokenq_schemas.prefixes import BYTES_PER_TOKEN, prefix_hashes, prompt_bytes
 from tokenq_schemas.requests import (
-    GenerationRequest,
     Kind,
     Request,
     RequestLike,
-    kind_of,
     parse_request,
     salt_of,
+    stored_json,
 )
 from tokenq_schemas.settings import Settings
-from tokenq_schemas.sizes import output_tokens, result_bytes
+from tokenq_schemas.sizes import check_size, output_tokens, result_bytes
 from tokenq_store.redis import archive, jobs
 from tokenq_store.redis.refusals import error_of
 from tokenq_store.redis.scripts import CALL_BYTES, Call, Operation
@@ -58,17 +56,14 @@ class RowMaker:
     def __call__(self, request: Request, **stored: str) -> Row:
         """`stored` are further fields for the job's record."""
         exclude = _IDENTITY if request.job_id or request.idempotency_key else None  # None is faster
-        body = request.__pydantic_serializer__.to_json(
-            request, exclude_defaults=True, exclude=exclude
-        )
-        if len(body) > limits.MAX_REQUEST_BYTES:
-            raise InvalidRequest(
-                f"the request is {len(body)} bytes as JSON; the limit is {limits.MAX_REQUEST_BYTES}"
-            )
+        body = stored_json(request, exclude)
+        check_size(request, len(body))
         check_items(body)
         model = request.model or self._model
         size, prefix = len(body), ""
-        if isinstance(request, GenerationRequest):
+        if request.kind == "rerank":
+            size += len(request.query.encode()) * (len(request.documents) - 1)
+        elif request.kind == "generate":
             prompt = prompt_bytes(request)
             prefix = prefix_hashes(prompt, model, salt_of(request))
             if isinstance(request.prompt, str) or len(request.prompts) <= 1:
@@ -80,7 +75,7 @@ class RowMaker:
         fingerprint = sha1(body, usedforsecurity=False).hexdigest()
         tenant = request.tenant or (request.job_id and tenant_of(job_id))
         head = (
-            f"{job_id} {origin} {request.priority} {kind_of(request)} {tokens}"
+            f"{job_id} {origin} {request.priority} {request.kind} {tokens}"
             f" {output_tokens(request)} {result_bytes(request, tokens)} {fingerprint} {prefix}"
             f" {tenant or ''} {model}"
         )
@@ -96,7 +91,7 @@ class RowMaker:
             options["queue_timeout"] = request.queue_timeout
         if request.webhook:
             options["webhook"] = request.webhook
-        if isinstance(request, GenerationRequest) and request.formatter:
+        if request.kind == "generate" and request.formatter:
             options["formatter"] = request.formatter
         if request.metadata is not None:
             options["metadata"] = to_json(request.metadata).decode()

@@ -10,7 +10,7 @@ from typing import Any
 from tokenq_schemas.folding import TEXTS, Fields
 from tokenq_worker.engines.protocol import Diverged, Sent
 
-_SENT_ONCE = ("prompt_token_ids", "prompt_logprobs", "embedding")
+_SENT_ONCE = ("prompt_token_ids", "prompt_logprobs", "embedding", "score")
 
 
 class _Prefix:

@@ -10,9 +10,16 @@ from dataclasses import dataclass, field
 from pydantic import ValidationError
 
 from tokenq_schemas import limits
-from tokenq_schemas.errors import InvalidRequest, RedisUnavailable, TokenqError, describe
+from tokenq_schemas.errors import (
+    InvalidRequest,
+    RedisUnavailable,
+    TokenqError,
+    describe,
+    wrong_kind,
+)
 from tokenq_schemas.parsing import parse_json
 from tokenq_schemas.requests import Priority, Request, parse_request, salt_of
+from tokenq_schemas.sizes import check_size
 from tokenq_store.redis import jobs
 from tokenq_store.redis.connection import AsyncStore
 from tokenq_store.redis.records import check_format
@@ -71,18 +78,21 @@ class Runner:
     def _validate(self, job: Job) -> Request:
         """Again, because anyone can write to Redis."""
         check_format(job.claim.format)
-        if len(job.claim.request) > limits.MAX_REQUEST_BYTES:
-            raise InvalidRequest(f"the request is over {limits.MAX_REQUEST_BYTES} bytes")
+        if (size := len(job.claim.request)) > limits.MAX_BODY_BYTES:
+            raise InvalidRequest(f"the request is over {limits.MAX_BODY_BYTES} bytes")
         try:
             request = parse_request(parse_json(job.claim.request.encode()))
         except ValidationError as error:
             raise InvalidRequest(describe(error)) from None
         except ValueError:
             raise InvalidRequest("the stored request is not JSON") from None
+        check_size(request, size)
         # The record's model, because the client may have filled it in from its settings.
         model = job.claim.model
         if model != self.settings.model and model not in self.engine.info.aliases:
             raise InvalidRequest(f"model: the worker that took the job has no adapter {model}")
+        if request.kind != self.engine.info.kind:  # it came before the model had first loaded
+            raise wrong_kind(model, self.engine.info.kind, request.kind)
         if request.webhook and request.webhook not in self.settings.webhooks:
             raise InvalidRequest(f"webhook: the worker has no endpoint named {request.webhook}")
         return request.model_copy(update={"model": model, "cache_salt": salt_of(request)})

@@ -57,7 +57,7 @@ AT_SUBMIT = [
     ("add_generation_prompt", chat(continue_final_message=True)),
     ("tool_choice", chat(tool_choice="required")),
     ("tool_choice", chat(tools=[TOOL], tool_choice={**TOOL, "function": {"name": "g"}})),
-    ("text", chat(messages=[{"role": "user", "content": [{"type": "image_url"}]}])),
+    ("text", chat(messages=[{"role": "user", "content": [{"type": "input_audio"}]}])),
 ]
 
 ON_THE_WORKER = [

@@ -7,14 +7,12 @@ from dataclasses import replace
 
 from vllm.v1.engine.exceptions import EngineDeadError
 
-from tokenq_schemas.errors import InvalidRequest
+from tokenq_schemas.errors import wrong_kind
 from tokenq_schemas.output import pack_vector
 from tokenq_schemas.requests import (
     PRIORITIES,
-    EmbeddingRequest,
     GenerationRequest,
     Request,
-    kind_of,
 )
 from tokenq_worker.engines.protocol import EngineDead, Sent, Step, most_at_once
 from tokenq_worker.engines.vllm.backend import Backend
@@ -24,11 +22,6 @@ from tokenq_worker.engines.vllm.reaper import Reaper
 from tokenq_worker.engines.vllm.sampling import sample
 from tokenq_worker.engines.vllm.streams import merged, off_loop
 from tokenq_worker.engines.vllm.warming import time_prefill, warm_up
-
-_WRONG_KIND = {
-    "embed": "this model only embeds: give it input, not a prompt or messages",
-    "generate": "input: this model generates text and does not embed",
-}
 
 
 class VllmEngine:
@@ -47,8 +40,8 @@ class VllmEngine:
     async def generate(
         self, job_id: str, request: Request, sent: Mapping[int, Sent], ahead: bool = False
     ) -> AsyncGenerator[Step, None]:
-        if kind_of(request) != self.info.kind:
-            raise InvalidRequest(_WRONG_KIND[self.info.kind])
+        if request.kind != self.info.kind:
+            raise wrong_kind("it", self.info.kind, request.kind)
         try:
             if is_heavy(request):
                 plans = await off_loop(
@@ -82,7 +75,7 @@ class VllmEngine:
     def _streams(
         self, request: Request, plan: Plan, sent: Mapping[int, Sent]
     ) -> list[AsyncGenerator[Step | list[Step], None]]:
-        if isinstance(request, EmbeddingRequest):
+        if request.kind != "generate":
             return [] if _is_finished(sent.get(plan.index)) else [self._embed(plan)]
         earlier = [sent.get(plan.index * request.n + draw) for draw in range(request.n)]
         if all(map(_is_finished, earlier)):

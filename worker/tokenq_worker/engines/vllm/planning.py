@@ -57,7 +57,9 @@ class Plan:
 
 
 async def make_plans(backend: Backend, job_id: str, request: Request) -> list[Plan]:
-    if isinstance(request, EmbeddingRequest):
+    if request.kind == "rerank":
+        raise InvalidRequest("this engine cannot rerank")
+    if request.kind == "embed":
         return await _plan_embeddings(backend, job_id, request)
     return await _plan_generation(backend, job_id, request)
 

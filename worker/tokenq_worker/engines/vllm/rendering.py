@@ -10,7 +10,7 @@ from vllm.entrypoints.serve.engine.protocol import ErrorResponse
 from vllm.inputs import EngineInput
 from vllm.renderers import TokenizeParams
 
-from tokenq_schemas.chat import Message
+from tokenq_schemas.chat import text_of
 from tokenq_schemas.errors import InvalidRequest
 from tokenq_schemas.requests import GenerationRequest, Prompt, Request
 from tokenq_worker.engines.vllm import refusals
@@ -71,6 +71,8 @@ async def render_chat(
 ) -> tuple[Chat, Rendered]:
     """Parsers may add a grammar to the returned request, so take its sampling parameters after."""
     messages = request.messages or []
+    if request.images:
+        raise InvalidRequest("messages: this model takes no images")
     refusals.check_characters(backend, request, chat_characters(request))
     chat = Chat(messages=deepcopy(messages), **fields)
     chat._tokenizing = tokenizing(backend, request, special=False)
@@ -84,11 +86,6 @@ async def render_chat(
     last = messages[-1]
     answers_as = "assistant" if request.add_generation_prompt else last["role"]
     return chat, Rendered(item, text_of(last) if last["role"] == answers_as else "")
-
-
-def text_of(message: Message) -> str:
-    content = message.get("content") or ""
-    return content if isinstance(content, str) else "\n".join(part["text"] for part in content)
 
 
 def chat_characters(request: GenerationRequest) -> int:

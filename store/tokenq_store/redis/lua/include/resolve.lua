@@ -16,6 +16,6 @@ local function model_refusal(model, name, kind)
     return { 'unknown_model', name, redis.call('HKEYS', key('models')),
       redis.call('HKEYS', key('aliases')) }
   elseif model.kind ~= '' and model.kind ~= kind then
-    return { 'wrong_kind', model.name, model.kind }
+    return { 'wrong_kind', model.name, model.kind, kind }
   end
 end
