@@ -135,6 +135,20 @@ def wrong_kind(model: str, its_kind: str, asked: str) -> InvalidRequest:
     return InvalidRequest(f"model: {model} can only {work[its_kind]}, and cannot {work[asked]}")
 
 
+# LiteLLM, LangChain and others know the error by these words.
+_OVERFLOW = " exceeds the context window. This model's maximum context length is "
+
+
+def context_overflow(field: str, context: int, size: str) -> InvalidRequest:
+    return InvalidRequest(
+        f"{field}: {size}{_OVERFLOW}{context} tokens: ask for less, or set truncate_prompt_tokens"
+    )
+
+
+def is_context_overflow(message: str) -> bool:
+    return _OVERFLOW in message
+
+
 def describe(error: "ValidationError") -> str:
     """One line that names each bad field, and never quotes its value."""
     problems: dict[str, str] = {}

@@ -17,6 +17,8 @@ class WorkerReport(Record):
     """Jobs that it holds now."""
     slots: int | None
     """Sequences that its engine runs at once; null while it loads."""
+    context: int | None = None
+    """Tokens in one sequence, prompt included; null while it loads."""
     tokens_per_second: float
 
 
@@ -36,3 +38,8 @@ class ModelStatus(Record):
     workers: list[WorkerReport]
     counts: dict[str, int]
     """Jobs by how they ended, and hand-backs by reason, since the model was registered."""
+
+    @property
+    def context(self) -> int | None:
+        """The most tokens that all its workers take; None while none has loaded it."""
+        return min((worker.context for worker in self.workers if worker.context), default=None)

@@ -13,7 +13,13 @@ MAX_OUTPUT_BYTES = 128 * 1024 * 1024
 """A job's events as JSON: about a million streamed tokens, or 80,000 with 20 alternatives each."""
 
 MAX_SEQUENCES = 1024
-"""Prompts times `n` (or `best_of`), or texts to embed, in one job."""
+"""Prompts times `n` (or `best_of`) in one job."""
+
+MAX_INPUTS = 2048
+"""Texts to embed in one job."""
+
+MAX_COUNTED_TOKENS = 65_536
+"""A prompt with `count_only`; or twice the model's context, if that is more."""
 
 MAX_DOCUMENTS = 2048
 """Documents to rerank in one job."""

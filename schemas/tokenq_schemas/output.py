@@ -72,6 +72,8 @@ class ChoiceOutput(Record):
     token_ids: list[int]
     """Generated tokens only."""
     reasoning: str | None = None
+    reasoning_tokens: int | None = None
+    """With `reasoning`: how many of the tokens so far make it."""
     tool_calls: list[ToolCall] | None = None
     prompt_token_ids: list[int] | None = None
     """With `echo`, or as an extra output: the prompt, at the start."""

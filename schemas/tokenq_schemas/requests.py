@@ -108,6 +108,10 @@ class GenerationRequest(JobFields):
 
     max_tokens: Count | None = None
     """Most tokens to generate; 0 only scores the prompt. Default: until the context is full."""
+    clamp_max_tokens: bool = False
+    """Stop when the context is full, instead of refusing a `max_tokens` that cannot fit."""
+    count_only: bool = False
+    """Generate nothing: each choice has its prompt's `num_input_tokens`. It is not usage."""
     min_tokens: Count = 0
     """Fewest tokens to generate before anything may stop the choice."""
     n: _Width = 1
@@ -198,6 +202,8 @@ class GenerationRequest(JobFields):
             raise ValueError("min_tokens is above max_tokens")
         if self.best_of is not None and self.best_of < self.n:
             raise ValueError("best_of is below n")
+        if self.count_only and (self.n > 1 or self.best_of or self.outputs or self.formatter):
+            raise ValueError("count_only takes no n, best_of, outputs or formatter")
         if self.use_beam_search:
             self._check_beam_search()
         if self.messages is not None:
@@ -207,7 +213,7 @@ class GenerationRequest(JobFields):
         if self.structured_outputs and self.response_format:
             raise ValueError("give only one of response_format and structured_outputs")
         if isinstance(self.prompt, list):
-            _check_sequences("prompt times n", self.sequences)
+            _check_sequences("prompt times n", self.sequences, limits.MAX_SEQUENCES)
         return self
 
     def _check_beam_search(self) -> None:
@@ -273,7 +279,7 @@ class EmbeddingRequest(JobFields):
 
     @model_validator(mode="after")
     def _check_count(self) -> Self:
-        _check_sequences("input", self.sequences)
+        _check_sequences("input", self.sequences, limits.MAX_INPUTS)
         return self
 
     @property
@@ -358,6 +364,10 @@ def stored_json(request: Request, exclude: set[str] | None = None) -> bytes:
     return b'{"kind":"rerank",' + body[1:] if request.kind == "rerank" else body
 
 
+def only_counts(request: Request) -> bool:
+    return isinstance(request, GenerationRequest) and request.count_only
+
+
 def salt_of(request: Request) -> str | None:
     """Jobs share the engine's caches only if this is the same, so tenants never do."""
     return f"{request.tenant} {request.cache_salt or ''}" if request.tenant else request.cache_salt
@@ -368,6 +378,6 @@ def _as_list(prompts: Prompts) -> list[Prompt]:
     return cast("list[Prompt]", [prompts] if single else prompts)
 
 
-def _check_sequences(what: str, count: int) -> None:
-    if count > limits.MAX_SEQUENCES:
-        raise ValueError(f"{what} makes {count} sequences; the limit is {limits.MAX_SEQUENCES}")
+def _check_sequences(what: str, count: int, limit: int) -> None:
+    if count > limit:
+        raise ValueError(f"{what} makes {count} sequences; the limit is {limit}")

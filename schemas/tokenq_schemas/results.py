@@ -37,6 +37,8 @@ class Usage(Record):
     total_tokens: int
     cached_tokens: int
     """Prompt tokens that the engine found in its prefix cache."""
+    reasoning_tokens: int = 0
+    """Those of `completion_tokens` that are the choices' `reasoning`."""
 
 
 class Timings(Record):

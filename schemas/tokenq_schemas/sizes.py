@@ -30,6 +30,8 @@ def output_tokens(request: Request) -> int:
 
 
 def _tokens_of_choice(request: GenerationRequest) -> int:
+    if request.count_only:
+        return 0
     return ASSUMED_TOKENS if request.max_tokens is None else request.max_tokens
 
 

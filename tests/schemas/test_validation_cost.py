@@ -2,6 +2,7 @@
 
 import json
 import tracemalloc
+from contextlib import suppress
 
 import pytest
 from hypothesis import given
@@ -22,10 +23,8 @@ CALL = {"id": "a", "type": "function", "function": {"name": "f", "arguments": ""
 FLOODS = [
     ("k0: unknown field", UNKNOWN),
     ("messages.0.role", {"messages": EMPTY}),
-    ("messages.0.k0: unknown field", {"messages": [UNKNOWN | USER]}),
     ("messages.0.content.0", {"messages": [USER | {"content": [0] * MANY}]}),
     ("messages.0.tool_calls.0.id", {"messages": [USER | {"tool_calls": EMPTY}]}),
-    ("messages.0.tool_calls.0.k0", {"messages": [USER | {"tool_calls": [CALL | UNKNOWN]}]}),
     ("tools.0.type", {"tools": EMPTY}),
     ("tool_choice", {"tool_choice": UNKNOWN}),
     ("stop", {"stop": EMPTY}),
@@ -48,6 +47,45 @@ def test_a_flood_of_mistakes_gives_a_few_errors_and_names_the_first(validate, na
         validate({"messages": [USER]} | fields)
     assert caught.value.error_count() < 10
     assert describe(caught.value).startswith(named)
+
+
+@pytest.mark.parametrize(
+    ("named", "message"),
+    [
+        ("messages.0.k0: unknown field", UNKNOWN | USER),
+        ("messages.0.tool_calls.0.k0", USER | {"tool_calls": [CALL | UNKNOWN]}),
+    ],
+)
+def test_a_flood_of_keys_in_a_message_is_refused_natively_and_else_ignored(named, message):
+    test_a_flood_of_mistakes_gives_a_few_errors_and_names_the_first(
+        parse_request, named, {"messages": [message]}
+    )
+    assert "k0" not in as_openai({"messages": [message]}).model_dump_json()
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"messages": [USER | {"content": ["a"] * 200_000}]},
+        {"messages": [USER | {"content": [0] * 200_000}]},
+        {"messages": [USER | {"content": [{}] * 200_000}]},
+        {"messages": [USER | {"tool_calls": [{}] * 200_000}]},
+        {"messages": [USER | {"tool_calls": [{"function": 0}] * 100_000}]},
+        {"messages": [USER], "tools": [{"function": 0}] * 100_000},
+        {"messages": [{"role": 0}] * 100_000},
+    ],
+)
+def test_tidying_a_flood_takes_memory_near_its_size(fields):
+    as_openai({"messages": [USER]})
+    size = len(json.dumps(fields))
+    tracemalloc.start()
+    try:
+        with suppress(ValidationError):
+            as_openai(fields)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 3 * size
 
 
 def test_a_request_with_every_field_loses_none():

@@ -13,6 +13,7 @@ from tokenq.cli.waiting import note_missing_workers
 from tokenq.client import Client, Job
 from tokenq.terminal import note, write, write_json
 from tokenq_schemas.errors import NoWorker, RedisUnavailable, TokenqError
+from tokenq_store.redis import namespaces
 
 T = TypeVar("T")
 JobIds = Annotated[list[str], typer.Argument(metavar="JOB_ID", show_default=False)]
@@ -38,7 +39,7 @@ def stream(
     The timeout is for each event.
     """
     with connect(redis_url) as client:
-        job = client.job(job_id)
+        job = job_of(client, job_id)
         note_missing_workers(client, [job])
         print_stream(job, after, timeout, as_json)
 
@@ -50,7 +51,7 @@ def result(
     with connect(redis_url) as client:
 
         def fetch(job_id: str) -> None:
-            job = client.job(job_id)
+            job = job_of(client, job_id)
             note_missing_workers(client, [job])
             [ended] = client.results([job], timeout)
             print_result(ended, as_json)
@@ -94,7 +95,7 @@ def _change(
     client: Client, job_ids: list[str], as_json: bool, name: str, change: Callable[[Job], str]
 ) -> None:
     def report(job_id: str) -> None:
-        outcome = change(client.job(job_id))
+        outcome = change(job_of(client, job_id))
         if as_json:
             write_json(json.dumps({"job_id": job_id, name: outcome}))
         else:
@@ -102,6 +103,11 @@ def _change(
 
     with client:
         for_each(job_ids, report)
+
+
+def job_of(client: Client, job_id: str) -> Job:
+    """Also by the id that a gateway with keys gave out."""
+    return client.job(client.run(namespaces.whole_id(client.job(job_id).id)))
 
 
 def for_each(items: Iterable[T], act: Callable[[T], None]) -> None:

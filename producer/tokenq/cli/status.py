@@ -12,7 +12,7 @@ from rich.text import Text
 
 from tokenq.cli import storage, tables
 from tokenq.cli.common import AsJson, RedisUrl, connect
-from tokenq.cli.jobs import for_each
+from tokenq.cli.jobs import for_each, job_of
 from tokenq.client import Client
 from tokenq_schemas.fleet import ModelStatus
 from tokenq_schemas.output import Record
@@ -51,8 +51,9 @@ def status(
         elif not job_ids:
             _watch(client.models, whole, lambda _: not watch, as_json)
         elif watch:
+            watched = [job_of(client, job_id) for job_id in job_ids]
             _watch(
-                lambda: [client.job(job_id).info() for job_id in job_ids],
+                lambda: [job.info() for job in watched],
                 tables.stories,
                 lambda jobs: all(job.status.ended for job in jobs),
                 as_json,
@@ -64,7 +65,7 @@ def status(
 def _show_jobs(client: Client, job_ids: list[str], as_json: bool) -> None:
     found: list[JobInfo] = []
     try:
-        for_each(job_ids, lambda job_id: found.append(client.job(job_id).info()))
+        for_each(job_ids, lambda job_id: found.append(job_of(client, job_id).info()))
     finally:
         if found:
             tables.show(found, tables.stories, as_json)

@@ -72,7 +72,8 @@ def invalid(message: str) -> ApiError:
     """For a message that starts with the field's name and a colon, or has none to blame."""
     field, colon, _ = message.partition(":")
     param = field if colon and " " not in field else None
-    return ApiError(400, "invalid_request", message, param)
+    code = "context_length_exceeded" if errors.is_context_overflow(message) else "invalid_request"
+    return ApiError(400, code, message, param)
 
 
 def _out_of_budget(message: str, limit: str | None = None) -> ApiError:

@@ -10,6 +10,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from tokenq.gateway.app import create_app
+from tokenq.gateway.protocol import NoUpgrades
 from tokenq.gateway.settings import GatewaySettings
 from tokenq_schemas.errors import TokenqError
 from tokenq_schemas.openai.requests import DIALECTS
@@ -39,6 +40,7 @@ def serve(host: str, port: int, redis_url: str | None) -> None:
         access_log=False,  # URLs hold tokens
         proxy_headers=False,
         server_header=False,
+        http=NoUpgrades,
         ws="none",
         backlog=8192,
         timeout_keep_alive=75,  # longer than clients and proxies keep an idle connection

@@ -5,14 +5,19 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import BaseModel, model_validator
 
 from tokenq_schemas.errors import InvalidRequest
-from tokenq_schemas.fields import STRICT, Count, Items, StrictModel
+from tokenq_schemas.fields import STRICT, Count, Items, JsonObject, StrictModel
+from tokenq_schemas.openai.chats import tidy_chat
+from tokenq_schemas.parsing import parse_json
 from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, Priority
 
 Fields = dict[str, Any]
 
 _NATIVE_ONLY = frozenset({"job_id", "idempotency_key", "formatter", "outputs", "kind"})
-_TIERS: dict[str | None, Priority] = {"priority": "interactive", "flex": "batch"}
-_ONLY_IN_ANSWERS = frozenset({"annotations", "parsed", "parsed_arguments", "index", "refusal"})
+_TIERS: dict[str | None, Priority] = {
+    "priority": "interactive",
+    "fast": "interactive",
+    "flex": "batch",
+}
 
 
 class StreamOptions(StrictModel):
@@ -35,8 +40,8 @@ class Dialect(BaseModel):
 
     priority: Priority | int | None = None
     """A name or, as in vLLM, a number: below 0 is `interactive` and above 0 is `batch`."""
-    service_tier: Literal["auto", "default", "flex", "scale", "priority"] | None = None
-    """Without `priority`: `priority` is `interactive` and `flex` is `batch`."""
+    service_tier: Literal["auto", "default", "flex", "scale", "priority", "fast"] | None = None
+    """Without `priority`: `priority` and `fast` are `interactive`, and `flex` is `batch`."""
     store: bool | None = None
     """When false, the job is deleted as soon as it is answered."""
     user: str | None = None
@@ -47,7 +52,9 @@ class Dialect(BaseModel):
     @classmethod
     def read(cls, body: Fields) -> tuple[Self, Fields]:
         """The route's own fields, and those of the job. Null stands for the default."""
-        fields = _without_nulls(body)
+        fields = {name: _as_meant(value) for name, value in body.items() if value is not None}
+        if fields.get("model") == "":
+            del fields["model"]
         if cls.subject not in fields:
             raise InvalidRequest(f"{cls.subject}: Field required")
         if refused := fields.keys() & cls.refused:
@@ -121,7 +128,7 @@ class GenerationBody(Dialect):
         if fields.get("stop") == "":
             del fields["stop"]
         if isinstance(constraint := fields.get("structured_outputs"), dict):
-            fields["structured_outputs"] = _without_nulls(constraint)
+            fields["structured_outputs"] = _constraint(constraint)
         return GenerationRequest.model_validate(fields)
 
 
@@ -155,12 +162,17 @@ class ChatBody(GenerationBody):
     """Ignored: prompts that share a prefix are found without it."""
     prompt_cache_retention: str | None = None
     """Ignored."""
+    prompt_cache_options: JsonObject | None = None
+    """Ignored."""
+    prediction: JsonObject | None = None
+    """Ignored: it can only make an answer come sooner."""
+    verbosity: Literal["low", "medium", "high"] | None = None
+    """Ignored."""
 
     def request(self, fields: Fields) -> GenerationRequest:
         if self.max_completion_tokens is not None:
             fields["max_tokens"] = self.max_completion_tokens
-        if isinstance(fields["messages"], list):
-            fields["messages"] = _each_as_sent(fields["messages"], "role")
+        tidy_chat(fields)
         return super().request(fields)
 
 
@@ -171,25 +183,16 @@ def _without_nulls(fields: Fields) -> Fields:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _each_as_sent(items: list[object], required: str) -> list[object]:
-    """Ends at the first item that lacks its `required` field, as validation will."""
-    kept = []
-    for item in items:
-        kept.append(_as_sent(item))
-        if not (isinstance(item, dict) and required in item):
-            break
-    return kept
+def _as_meant(value: object) -> object:
+    """Some languages have one type of number, and write 3 as 3.0."""
+    return int(value) if type(value) is float and value.is_integer() else value
 
 
-def _as_sent(message: object) -> object:
-    """Clients put an answer back into the chat as it came, with fields that no request has."""
-    if not isinstance(message, dict):
-        return message
-    kept = {k: v for k, v in message.items() if v is not None and k not in _ONLY_IN_ANSWERS}
-    if "reasoning_content" in kept:
-        kept["reasoning"] = kept.pop("reasoning_content")
-    if isinstance(calls := kept.get("tool_calls"), list):
-        kept["tool_calls"] = _each_as_sent(calls, "function")
-    if "function" in kept:
-        kept["function"] = _as_sent(kept["function"])
-    return kept
+def _constraint(sent: Fields) -> Fields:
+    constraint = _without_nulls(sent)
+    if isinstance(schema := constraint.get("json"), str):
+        try:
+            constraint["json"] = parse_json(schema.encode())
+        except ValueError as error:
+            raise InvalidRequest(f"structured_outputs.json: is not JSON: {error}") from None
+    return constraint

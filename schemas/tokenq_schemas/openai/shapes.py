@@ -20,8 +20,10 @@ _NOTHING_ABOUT_PROMPT = {"prompt_logprobs": None, "prompt_token_ids": None}
 
 
 def usage_of(usage: Usage) -> Fields:
-    details = {"prompt_tokens_details": {"cached_tokens": usage.cached_tokens}}
-    return usage.model_dump(exclude={"cached_tokens"}) | details
+    return usage.model_dump(exclude={"cached_tokens", "reasoning_tokens"}) | {
+        "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
+        "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+    }
 
 
 def embeddings(result: Result, job_id: str, packed: bool) -> Fields:

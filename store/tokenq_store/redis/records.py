@@ -152,6 +152,7 @@ class JobRecord:
             "completion_tokens": completion,
             "total_tokens": prompt + completion,
             "cached_tokens": sum(cached for _, cached in progress.prompts.values()),
+            "reasoning_tokens": sum(choice.get("reasoning_tokens", 0) for choice in choices),
         }
         formatted = choices[-1].get("formatted") if choices else None
         return Result.model_validate(

@@ -16,6 +16,7 @@ from tokenq_schemas.requests import (
     Kind,
     Request,
     RequestLike,
+    only_counts,
     parse_request,
     salt_of,
     stored_json,
@@ -61,7 +62,9 @@ class RowMaker:
         check_items(body)
         model = request.model or self._model
         size, prefix = len(body), ""
-        if request.kind == "rerank":
+        if only_counts(request):
+            size = 0  # it takes no room in the engine
+        elif request.kind == "rerank":
             size += len(request.query.encode()) * (len(request.documents) - 1)
         elif request.kind == "generate":
             prompt = prompt_bytes(request)

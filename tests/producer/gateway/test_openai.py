@@ -114,9 +114,21 @@ def test_embeddings(api, given, encoding):
     assert answer.usage.prompt_tokens == answer.usage.total_tokens > 0
 
 
+def test_as_many_texts_as_openai_takes(api):
+    texts = [str(number) for number in range(2048)]
+    answer = api.embeddings.create(model="embedder", input=texts)
+    assert [item.embedding for item in answer.data] == list(map(expected_vector, texts))
+    with pytest.raises(openai.BadRequestError, match="2049"):
+        api.embeddings.create(model="embedder", input=[*texts, "more"])
+
+
 def test_models(api):
     assert {model.id for model in api.models.list()} == {MODEL, "adapter", "embedder", "idle"}
     assert api.models.retrieve("adapter").parent == MODEL
+    assert [api.models.retrieve(name).max_model_len for name in ("adapter", "idle")] == [
+        10**6,
+        None,
+    ]
     with pytest.raises(openai.NotFoundError):
         api.models.retrieve("org/none")
 

@@ -67,9 +67,25 @@ def test_structured_output_and_a_tool_call_that_goes_back_into_the_chat(real):
 
 
 def test_langchain_gets_structured_output(real):
+    from langchain_core.exceptions import ContextOverflowError
     from langchain_openai import ChatOpenAI
 
     chat = ChatOpenAI(base_url=str(real.base_url), api_key="key", max_tokens=100, **GREEDY)
     for method in ("json_schema", "function_calling"):
         structured = chat.with_structured_output(Capital, method=method, strict=True)
         assert structured.invoke(CHAT).city == "Paris"
+    loose = chat.with_structured_output(Capital, method="function_calling")
+    assert loose.invoke(CHAT).city == "Paris"
+    with pytest.raises(ContextOverflowError):
+        chat.invoke(" word" * CONTEXT)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("words", [CONTEXT, 50_000, 500_000])
+def test_a_chat_over_the_context_is_known_as_such(real, words, stream):
+    long = [{"role": "user", "content": " word" * words}]
+    said = f"This model's maximum context length is {CONTEXT} tokens"
+    with pytest.raises(openai.BadRequestError, match=said) as caught:
+        real.chat.completions.create(messages=long, stream=stream, **GREEDY)
+    assert (caught.value.code, caught.value.param) == ("context_length_exceeded", "messages")
+    assert real.models.retrieve(CHAT_MODEL).max_model_len == CONTEXT

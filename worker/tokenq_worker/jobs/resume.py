@@ -94,4 +94,4 @@ class Resumption:
 
 
 def has_content(delta: Fields) -> bool:
-    return any(value for name, value in delta.items() if name != "index")
+    return any(value for name, value in delta.items() if name not in ("index", "reasoning_tokens"))

@@ -102,5 +102,6 @@ class Heartbeat:
             started_at=self._started_at,
             jobs=len(self._active.jobs),
             slots=self._info.slots if self._info else None,
+            context=self._info.context if self._info else None,
             tokens_per_second=round((tokens - tokens_then) / max(now - then, 1e-3), 1),
         )

@@ -28,6 +28,7 @@ class Model(BaseModel):
     owned_by: str = "tokenq"
     root: str
     parent: str | None
+    max_model_len: int | None
 
 
 class ModelList(BaseModel):
@@ -68,6 +69,7 @@ async def models(caller: KeyHolder) -> ModelList:
                 created=int(min((worker.started_at for worker in model.workers), default=0)),
                 root=model.name,
                 parent=None if name == model.name else model.name,
+                max_model_len=model.context,
             )
             for model in await caller.gateway.client.models()
             for name in (model.name, *model.aliases)

@@ -115,3 +115,15 @@ def test_an_ordinary_pydantic_model(real_client):
 def test_special_tokens_do_not_count_as_text(real_client):
     constraint = {"structured_outputs": {"regex": ".{12}"}, "logit_bias": {1: 100, 2: 90}}
     assert len(real_client.submit(prompt="Hi", temperature=0, **constraint).result(120).text) == 12
+
+
+@pytest.mark.parametrize("way", WAYS[2:])
+def test_a_forced_call_is_held_to_a_schema_that_is_not_strict_if_it_compiles(real_client, way):
+    def loose(schema, **fields):
+        request = constrained(way, schema, temperature=0, **fields)
+        del request["tools"][0]["function"]["strict"]
+        return answer(real_client.submit(request).result(120))
+
+    exact = field({"const": "zebra"}) | {"additionalProperties": False}
+    assert loose(exact) == loose(exact | {"type": "string"}) == {"v": "zebra"}
+    assert loose(field({"$ref": "other.json"}), logit_bias={109: 100}) == {}  # 109 is "}"

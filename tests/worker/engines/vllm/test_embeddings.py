@@ -45,6 +45,9 @@ def test_vectors_agree_with_transformers(connect, embedder, expected):
 def test_a_long_text_is_refused_unless_truncated(embedder):
     with pytest.raises(JobFailed, match=r"input: 202 tokens .* 128"):
         embedder.client.embed(input="word " * 200).result(timeout=60)
+    for words in (200, 1_000, 20_000):
+        with pytest.raises(JobFailed, match=r"input\.2047: .* 128"):
+            embedder.client.embed(input=["Hi"] * 2047 + ["word " * words]).result(timeout=60)
     job = embedder.client.embed(input="word " * 200, truncate_prompt_tokens=-1)
     assert job.result(timeout=60).usage.prompt_tokens == 128
 

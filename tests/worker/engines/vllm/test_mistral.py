@@ -36,14 +36,15 @@ def client(redis_server, tmp_path_factory):
         yield stack.client
 
 
-@pytest.mark.parametrize("fields", [{}, {"tools": [TOOL]}], ids=["plain", "with tools"])
+@pytest.mark.parametrize("fields", [{}, {"tools": [TOOL]}, {"reasoning_effort": "max"}])
 def test_a_chat(client, fields):
     assert client.submit(ASK | fields | {"max_tokens": 8}).result(120).text
 
 
-@pytest.mark.parametrize("stream", [True, False])
-def test_a_forced_call_ends_by_itself(client, stream):
-    fields = {"tools": [TOOL], "tool_choice": TOOL, "parallel_tool_calls": False, "stream": stream}
+@pytest.mark.parametrize(("stream", "strict"), [(True, True), (False, True), (True, False)])
+def test_a_forced_call_ends_by_itself(client, stream, strict):
+    tool = TOOL | {"function": TOOL["function"] | {"strict": strict}}
+    fields = {"tools": [tool], "tool_choice": tool, "parallel_tool_calls": False, "stream": stream}
     fields["logit_bias"] = {9: 50}  # [TOOL_CALLS], or it would think first
     (choice,) = client.submit(ASK | fields).result(120).choices
     (call,) = choice.tool_calls

@@ -137,6 +137,15 @@ def test_a_forced_call(family, stream, choice, finish):
     assert dictation.deltas(stream)[-1]["finish_reason"] == finish
 
 
+@pytest.mark.parametrize("replayed", [0, 9])
+def test_reasoning_tokens_are_counted(family, stream, replayed):
+    thought = "It rains 🌧 in Tromsø, so say it."
+    reasoning = family.write_reasoning(thought) if family.write_reasoning else ""
+    dictation = Dictation(family, reasoning + family.write_text("It rains."))
+    (whole,) = fold(dictation.deltas(stream, replayed))
+    assert whole.get("reasoning_tokens", 0) == len(family.encode(whole.get("reasoning", "")))
+
+
 def test_one_call_at_most(family, stream):
     dictation = dictate(family, family.write_calls([NOW, OSLO]), parallel_tool_calls=False)
     assert decoded(dictation.published(stream)).calls == [NOW]

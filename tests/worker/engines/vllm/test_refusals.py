@@ -87,7 +87,10 @@ ON_THE_WORKER = [
     (f"prompt: {CONTEXT} tokens .* {CONTEXT}", {"prompt": [9] * CONTEXT, "max_tokens": None}),
     (f"prompt: {CONTEXT + 1} tokens .* {CONTEXT}", {"prompt": [9] * (CONTEXT + 1)}),
     (f"prompt: 5000 tokens .* {CONTEXT}", {"prompt": " a" * 5000}),
-    (f"prompt: has 6500000 characters.* {CONTEXT}", {"prompt": f" {MARKER}" * 500_000}),
+    (f"prompt: 6500000 characters.* {CONTEXT}", {"prompt": f" {MARKER}" * 500_000}),
+    (rf"prompt\.1: 5000 tokens .* {CONTEXT}", {"prompt": ["a", " a" * 5000]}),
+    (rf"prompt\.1: over {CONTEXT} tokens", {"prompt": ["a", " a" * 20_000]}),
+    ("prompt: over 65536 tokens", {"prompt": " a" * 200_000, "count_only": True}),
     (f"messages: .* {CONTEXT}", chat(messages=ASK * 1000)),
     (f"min_tokens=5000 .* {CONTEXT}", {"max_tokens": None, "min_tokens": 5000}),
 ]
@@ -118,6 +121,18 @@ def test_a_generating_model_refuses_to_embed(real_client):
 def test_a_prompt_one_under_the_context_gets_one_token(real_client):
     result = real_client.submit(prompt=[9] * (CONTEXT - 1), ignore_eos=True).result(timeout=120)
     assert (result.usage.completion_tokens, result.choices[0].finish_reason) == (1, "length")
+
+
+def test_a_clamped_job_runs_until_the_context_is_full(real_client):
+    fields = {"max_tokens": 32_000, "clamp_max_tokens": True, "ignore_eos": True}
+    result = real_client.submit(prompt=[9] * (CONTEXT - 3), **fields).result(timeout=120)
+    assert (result.usage.completion_tokens, result.choices[0].finish_reason) == (3, "length")
+
+
+def test_a_count_goes_past_the_context_and_is_no_usage(real_client):
+    result = real_client.submit(prompt=["Hi", " a" * 20_000], count_only=True).result(timeout=120)
+    assert [choice.num_input_tokens for choice in result.choices] == [1, 20_000]
+    assert result.usage.total_tokens == 0
 
 
 EDGES = {

@@ -1,9 +1,11 @@
 """`tokenq_worker.engines.protocol.Engine` on vLLM."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
 
 from vllm.v1.engine.exceptions import EngineDeadError
 
@@ -16,12 +18,15 @@ from tokenq_schemas.requests import (
 )
 from tokenq_worker.engines.protocol import EngineDead, Sent, Step, most_at_once
 from tokenq_worker.engines.vllm.backend import Backend
-from tokenq_worker.engines.vllm.planning import Plan, is_heavy, make_plans
+from tokenq_worker.engines.vllm.forced_calls import constraint_holding
+from tokenq_worker.engines.vllm.planning import Plan, count_tokens, is_heavy, make_plans
 from tokenq_worker.engines.vllm.ranking import beam_search, best_of
 from tokenq_worker.engines.vllm.reaper import Reaper
 from tokenq_worker.engines.vllm.sampling import sample
 from tokenq_worker.engines.vllm.streams import merged, off_loop
 from tokenq_worker.engines.vllm.warming import time_prefill, warm_up
+
+T = TypeVar("T")
 
 
 class VllmEngine:
@@ -43,15 +48,15 @@ class VllmEngine:
         if request.kind != self.info.kind:
             raise wrong_kind("it", self.info.kind, request.kind)
         try:
-            if is_heavy(request):
-                plans = await off_loop(
-                    lambda: asyncio.run(make_plans(self._backend, job_id, request))
-                )
-            else:
-                plans = await make_plans(self._backend, job_id, request)
+            if isinstance(request, GenerationRequest) and request.count_only:
+                for step in await _planned(request, partial(count_tokens, self._backend, request)):
+                    yield step
+                return
+            plans = await _planned(request, partial(make_plans, self._backend, job_id, request))
             if isinstance(request, GenerationRequest):
                 sequences = [plan.core.sampling_params for plan in plans]
-                await self._backend.constraints.prepare(job_id, request, sequences)
+                holding = partial(constraint_holding, self._backend, request)
+                await self._backend.constraints.prepare(job_id, request, sequences, holding)
             if self._backend.by_priority:
                 for plan in plans:
                     plan.core.priority = 2 * PRIORITIES.index(request.priority) + (not ahead)
@@ -125,6 +130,10 @@ class VllmEngine:
         # Killed, not asked: the engine holds nothing worth saving, and a hung one would not listen.
         await asyncio.to_thread(self._reaper.reap)
         await asyncio.to_thread(llm.shutdown)
+
+
+async def _planned(request: Request, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    return await (off_loop(lambda: asyncio.run(work())) if is_heavy(request) else work())
 
 
 def _is_finished(sent: Sent | None) -> bool:

@@ -2,8 +2,9 @@
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable, Collection
 from contextlib import aclosing, suppress
+from functools import partial
 from hashlib import sha256
 from weakref import WeakValueDictionary
 
@@ -16,9 +17,14 @@ from tokenq_schemas.folding import fold
 from tokenq_schemas.requests import GenerationRequest
 from tokenq_worker.engines.protocol import Step
 from tokenq_worker.engines.vllm.core.arguments import JOB, MARKUP, with_arguments
-from tokenq_worker.engines.vllm.grammars.building import Constraint, build
+from tokenq_worker.engines.vllm.forced_calls import loose_schemas
+from tokenq_worker.engines.vllm.grammars.building import Constraint, build, compilable
 from tokenq_worker.engines.vllm.grammars.subprocesses import QUICK_PROCESSES, Subprocesses
 from tokenq_worker.engines.vllm.grammars.validation import check_answer, check_schema
+from tokenq_worker.engines.vllm.streams import off_loop
+
+Holding = Callable[[Collection[str]], StructuredOutputsParams | None]
+"""A job's `forced_calls.constraint_holding`."""
 
 _CACHED_CHARS = 64 * 2**20
 _ANY_OBJECT = '{"type": "object"}'
@@ -49,28 +55,42 @@ class Constraints:
         await asyncio.gather(*(run("", check_schema, *arguments) for _ in range(QUICK_PROCESSES)))
 
     async def prepare(
-        self, job_id: str, request: GenerationRequest, sequences: list[SamplingParams]
+        self,
+        job_id: str,
+        request: GenerationRequest,
+        sequences: list[SamplingParams],
+        holding: Holding = lambda _: None,
     ) -> None:
         """Replace the constraint that vLLM's request layer worked out with its grammar."""
         schemas, salt = tuple(_schemas(request).values()), request.cache_salt
         if not (asked := sequences[0].structured_outputs):
             for field, schema in schemas:  # of strict tools whose parser has no grammar
                 await self._compiling.run(field, check_schema, field, schema, salt)
-            return
-        field = grammar_field(request)
-        constraint = Constraint(field, *as_text(asked), schemas, self._any_whitespace, salt)
-        grammar = await self._grammar(constraint)
-        for params in sequences:
-            params.structured_outputs = StructuredOutputsParams(grammar=grammar)
-            with_arguments(params, {JOB: job_id, MARKUP: constraint.kind in _FROM_PARSERS})
+            return None
 
-    async def _grammar(self, constraint: Constraint) -> str:
+        async def follow(asked: StructuredOutputsParams) -> None:
+            field = grammar_field(request)
+            constraint = Constraint(field, *as_text(asked), schemas, self._any_whitespace, salt)
+            grammar = await self._once(build, constraint)
+            for params in sequences:
+                params.structured_outputs = StructuredOutputsParams(grammar=grammar)
+                with_arguments(params, {JOB: job_id, MARKUP: constraint.kind in _FROM_PARSERS})
+
+        if not (loose := loose_schemas(request)):
+            return await follow(asked)
+        with suppress(InvalidRequest):
+            listed = Constraint("tools", "json", json.dumps(loose), (), salt=salt)
+            names = json.loads(await self._once(compilable, listed))
+            return await follow(await off_loop(partial(holding, names)) or asked)
+        return await follow(await off_loop(partial(holding, ())) or asked)
+
+    async def _once(self, work: Callable[[Constraint], str], constraint: Constraint) -> str:
         """Worked out once, however many jobs of a batch ask for it at the same time."""
-        key = sha256(repr(constraint).encode()).digest()
+        key = sha256(f"{work.__name__} {constraint}".encode()).digest()
         async with self._turns.setdefault(key, asyncio.Lock()):
             if (outcome := self._outcomes.get(key)) is None:
                 try:
-                    outcome = await self._compiling.run(constraint.field, build, constraint), ""
+                    outcome = await self._compiling.run(constraint.field, work, constraint), ""
                 except InvalidRequest as error:
                     outcome = "", str(error)
                 with suppress(ValueError):  # it is larger than the cache

@@ -102,6 +102,10 @@ class MessageParser:
         self._tokens: list[int] = []
         self._called = False
         self._pieces: list[Parsed] = []
+        self._thought = 0
+        """Tokens of reasoning."""
+        self._unplaced: int | None = None
+        """Within reasoning, the tokens that have given nothing yet, such as half a character."""
 
     def feed(
         self, text: str, tokens: list[int], finished: bool, decoded: int | None = None
@@ -117,9 +121,19 @@ class MessageParser:
             written, self._parsed = self._text[self._parsed : end], max(self._parsed, end)
             self._tokens += tokens
             piece = Parsed() if self._draft.plain else self._streaming.parse(written, tokens)
+            self._count_reasoning(piece, len(tokens))
             self._pieces.append(self._draft.add(written, piece))
         if finished:
             self._pieces.append(self._draft.finish())
+
+    def _count_reasoning(self, piece: Parsed, tokens: int) -> None:
+        """vLLM's count is 0 with some parsers, and with others if the prompt opens the thought."""
+        if piece.reasoning:
+            self._thought, self._unplaced = self._thought + (self._unplaced or 0) + tokens, 0
+        elif piece.text or piece.calls:
+            self._unplaced = None
+        elif self._unplaced is not None:
+            self._unplaced += tokens
 
     def drain_into(self, step: Step) -> None:
         """Put in the step what was fed since the last one."""
@@ -134,7 +148,12 @@ class MessageParser:
         if calls:
             self._called = True
             calls = fold({"index": 0, "tool_calls": [call]} for call in calls)[0]["tool_calls"]
-        found = {"reasoning": "".join(piece.reasoning for piece in pieces), "tool_calls": calls}
+        reasoning = "".join(piece.reasoning for piece in pieces)
+        found = {
+            "reasoning": reasoning,
+            "reasoning_tokens": reasoning and self._thought,
+            "tool_calls": calls,
+        }
         step.extras = {name: value for name, value in found.items() if value} or None
         # As in OpenAI's API, a call that the request named ends with "stop".
         named = not isinstance(self._chat.tool_choice, str | None)

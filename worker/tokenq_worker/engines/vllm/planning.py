@@ -14,7 +14,7 @@ from vllm.v1.engine import EngineCoreRequest
 
 from tokenq_schemas.errors import InvalidRequest
 from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, Request
-from tokenq_worker.engines.protocol import PromptInfo
+from tokenq_worker.engines.protocol import PromptInfo, Step
 from tokenq_worker.engines.vllm import refusals
 from tokenq_worker.engines.vllm.backend import Backend
 from tokenq_worker.engines.vllm.parsing import MessageParser, parser_factory
@@ -64,6 +64,15 @@ async def make_plans(backend: Backend, job_id: str, request: Request) -> list[Pl
     return await _plan_generation(backend, job_id, request)
 
 
+async def count_tokens(backend: Backend, request: GenerationRequest) -> list[Step]:
+    _, prompts = await _render(backend, request)
+    counts = (len(prompt.input["prompt_token_ids"]) for prompt in prompts)
+    return [
+        Step(index, "", [], "stop", extras={"num_input_tokens": count})
+        for index, count in enumerate(counts)
+    ]
+
+
 def is_heavy(request: Request) -> bool:
     """Whether planning may take long enough for other jobs' streams to notice."""
     prompts = request.prompts
@@ -97,15 +106,20 @@ async def _plan_embeddings(backend: Backend, job_id: str, request: EmbeddingRequ
         ]
 
 
-async def _plan_generation(backend: Backend, job_id: str, request: GenerationRequest) -> list[Plan]:
-    field = refusals.prompt_field(request)
-    with refusals.blaming(field):
+async def _render(backend: Backend, request: GenerationRequest) -> tuple[Any, list[Rendered]]:
+    """The request as vLLM has it, and its prompts."""
+    with refusals.blaming(refusals.prompt_field(request)):
         if request.messages:
             asked, prompt = await render_chat(backend, request, _fields(request, _AS_IN_VLLM_CHAT))
-            prompts = [prompt]
-        else:
-            asked = CompletionRequest(prompt=[0], **_fields(request, _AS_IN_VLLM))
-            prompts = await render_prompts(backend, request)
+            return asked, [prompt]
+        asked = CompletionRequest(prompt=[0], **_fields(request, _AS_IN_VLLM))
+        return asked, await render_prompts(backend, request)
+
+
+async def _plan_generation(backend: Backend, job_id: str, request: GenerationRequest) -> list[Plan]:
+    field = refusals.prompt_field(request)
+    asked, prompts = await _render(backend, request)
+    with refusals.blaming(field):
         params = _sampling_params(backend, request, asked)
     stop, params.stop = [*params.stop, *_stop_strings(request)], []
 

@@ -7,8 +7,9 @@ from pydantic import ValidationError
 from vllm import SamplingParams, envs
 from vllm.exceptions import VLLMClientError
 
-from tokenq_schemas.errors import InvalidRequest, describe
-from tokenq_schemas.requests import GenerationRequest, Request
+from tokenq_schemas import limits
+from tokenq_schemas.errors import InvalidRequest, context_overflow, describe
+from tokenq_schemas.requests import GenerationRequest, Prompt, Request, only_counts
 from tokenq_worker.engines.vllm.backend import Backend
 from tokenq_worker.engines.vllm.logs import one_line
 from tokenq_worker.engines.vllm.lora import adapts_head
@@ -30,44 +31,49 @@ def blaming(field: str) -> Iterator[None]:
         raise InvalidRequest(f"{field}: {one_line(Exception(*error.args[:1]))}") from None
 
 
-def prompt_field(request: Request) -> str:
+def prompt_field(request: Request, item: Prompt | None = None) -> str:
+    """With the place of `item`, if that is one of several prompts."""
+    place = f".{request.prompts.index(item)}" if item and len(request.prompts) > 1 else ""
     if isinstance(request, GenerationRequest):
-        return "messages" if request.messages else "prompt"
-    return "input"
+        return "messages" if request.messages else f"prompt{place}"
+    return f"input{place}"
 
 
-def check_characters(backend: Backend, request: Request, characters: int) -> None:
-    """Spare the tokenizer a text that cannot fit, however it is split."""
+def most_tokens(backend: Backend, request: Request) -> int:
+    """A count may go past the context, as that is often what its caller wants to know."""
     context = backend.info.context
-    most = context * backend.tokenizer.max_chars_per_token
+    return max(2 * context, limits.MAX_COUNTED_TOKENS) if only_counts(request) else context
+
+
+def check_characters(
+    backend: Backend, request: Request, characters: int, item: str | None = None
+) -> None:
+    """Spare the tokenizer a text that cannot fit, however it is split."""
+    most = most_tokens(backend, request) * backend.tokenizer.max_chars_per_token
     if characters > most and request.truncate_prompt_tokens is None:
-        raise InvalidRequest(
-            f"{prompt_field(request)}: has {characters} characters, but the model's context of "
-            f"{context} tokens holds at most {most}"
-        )
+        raise too_long(backend, request, f"{characters} characters", item)
 
 
-def check_prompt(backend: Backend, request: Request, tokens: Sequence[int]) -> None:
-    field, context = prompt_field(request), backend.info.context
+def check_prompt(
+    backend: Backend, request: Request, tokens: Sequence[int], item: Prompt | None = None
+) -> None:
     if not tokens:
-        raise InvalidRequest(f"{field}: has no tokens")
-    if len(tokens) + output_room(request)[0] > context:
-        raise too_long(backend, request, str(len(tokens)))
-    check_token_ids(backend, field, tokens)
+        raise InvalidRequest(f"{prompt_field(request, item)}: has no tokens")
+    if len(tokens) + output_room(request)[0] > most_tokens(backend, request):
+        raise too_long(backend, request, f"{len(tokens)} tokens", item)
+    check_token_ids(backend, prompt_field(request), tokens)
 
 
-def too_long(backend: Backend, request: Request, count: str) -> InvalidRequest:
-    return InvalidRequest(
-        f"{prompt_field(request)}: {count} tokens{output_room(request)[1]} do not fit the model's"
-        f" context of {backend.info.context} tokens; ask for less, or set truncate_prompt_tokens"
-    )
+def too_long(backend: Backend, request: Request, size: str, item: Prompt | None) -> InvalidRequest:
+    field, context = prompt_field(request, item), backend.info.context
+    return context_overflow(field, context, size + output_room(request)[1])
 
 
 def output_room(request: Request) -> tuple[int, str]:
     """How much of the context the prompt must leave free, and why."""
-    if not isinstance(request, GenerationRequest):
+    if not isinstance(request, GenerationRequest) or request.count_only:
         return 0, ""
-    for field in ("max_tokens", "min_tokens"):
+    for field in ("min_tokens",) if request.clamp_max_tokens else ("max_tokens", "min_tokens"):
         if wanted := getattr(request, field):
             return wanted, f" plus {field}={wanted}"
     return 1, " plus 1 of output"

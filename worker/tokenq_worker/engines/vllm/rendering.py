@@ -9,15 +9,22 @@ from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionReque
 from vllm.entrypoints.serve.engine.protocol import ErrorResponse
 from vllm.inputs import EngineInput
 from vllm.renderers import TokenizeParams
+from vllm.utils.mistral import is_mistral_tokenizer
 
 from tokenq_schemas.chat import text_of
 from tokenq_schemas.errors import InvalidRequest
-from tokenq_schemas.requests import GenerationRequest, Prompt, Request
+from tokenq_schemas.requests import Effort, GenerationRequest, Prompt, Request
 from tokenq_worker.engines.vllm import refusals
 from tokenq_worker.engines.vllm.backend import Backend
 from tokenq_worker.engines.vllm.tokenizing import tokenizing
 
 _GROUP_CHARS = 32_768
+_HARMONY_EFFORTS: dict[Effort, Effort] = {
+    "none": "low",
+    "minimal": "low",
+    "xhigh": "high",
+    "max": "high",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +49,9 @@ async def render_prompts(backend: Backend, request: Request) -> list[Rendered]:
     inputs = []
     for group in _in_groups(request.prompts):
         prompts = [_as_input(backend, request, prompt) for prompt in group]
-        for item in await backend.llm.renderer.render_cmpl_async(prompts, params):
-            refusals.check_prompt(backend, request, item["prompt_token_ids"])
+        items = await backend.llm.renderer.render_cmpl_async(prompts, params)
+        for prompt, item in zip(group, items, strict=True):
+            refusals.check_prompt(backend, request, item["prompt_token_ids"], prompt)
             inputs.append(item)
     return [Rendered(item, item.get("prompt", "") if echo else None) for item in inputs]
 
@@ -60,7 +68,7 @@ def _in_groups(prompts: list[Prompt]) -> Iterator[list[Prompt]]:
 
 def _as_input(backend: Backend, request: Request, prompt: Prompt) -> dict[str, Any]:
     if isinstance(prompt, str):
-        refusals.check_characters(backend, request, len(prompt))
+        refusals.check_characters(backend, request, len(prompt), prompt)
         return {"prompt": prompt}
     refusals.check_token_ids(backend, refusals.prompt_field(request), prompt)
     return {"prompt_token_ids": prompt}
@@ -75,8 +83,9 @@ async def render_chat(
         raise InvalidRequest("messages: this model takes no images")
     refusals.check_characters(backend, request, chat_characters(request))
     chat = Chat(messages=deepcopy(messages), **fields)
+    chat.reasoning_effort = _nearest_effort(backend, request.reasoning_effort)
     chat._tokenizing = tokenizing(backend, request, special=False)
-    rendered = await backend.renderer.render_chat(chat)
+    rendered = await backend.renderer.render_chat(chat, skip_mm_cache=request.count_only)
     if isinstance(rendered, ErrorResponse):
         raise InvalidRequest(f"tool_choice: {rendered.error.message} on the worker")
     (item,) = rendered[1]
@@ -86,6 +95,15 @@ async def render_chat(
     last = messages[-1]
     answers_as = "assistant" if request.add_generation_prompt else last["role"]
     return chat, Rendered(item, text_of(last) if last["role"] == answers_as else "")
+
+
+def _nearest_effort(backend: Backend, effort: Effort | None) -> Effort | None:
+    """Two families have no template, and refuse the levels that they lack."""
+    if effort and backend.renderer.use_harmony:
+        return _HARMONY_EFFORTS.get(effort, effort)
+    if effort not in (None, "none") and is_mistral_tokenizer(backend.tokenizer):
+        return "high"
+    return effort
 
 
 def chat_characters(request: GenerationRequest) -> int:

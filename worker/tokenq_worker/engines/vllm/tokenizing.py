@@ -46,7 +46,7 @@ class _Params(TokenizeParams):  # type: ignore[misc]
 
 def _shortened(backend: Backend, request: Request, text: str) -> str:
     """Counts a long text piece by piece, and refuses or cuts it when well over the context."""
-    tokenizer, context = backend.tokenizer, backend.info.context
+    tokenizer, context = backend.tokenizer, refusals.most_tokens(backend, request)
     if len(text.encode()) <= max(context * _BYTES_PER_TOKEN, _PIECE_CHARS):
         return text
     keeps_end = (request.truncation_side or tokenizer.truncation_side) == "left"
@@ -57,6 +57,6 @@ def _shortened(backend: Backend, request: Request, text: str) -> str:
         count += len(tokenizer.encode(piece, add_special_tokens=False))
         if count > context * 1.1 + 64:  # the pieces' edges make a few tokens more
             if request.truncate_prompt_tokens is None:
-                raise refusals.too_long(backend, request, f"over {context}")
+                raise refusals.too_long(backend, request, f"over {context} tokens", text)
             return text[-length:] if keeps_end else text[:length]
     return text

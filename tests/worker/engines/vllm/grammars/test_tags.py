@@ -3,11 +3,13 @@
 import json
 from functools import cache
 from itertools import takewhile
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from tests.support.families import FAMILIES
+from tokenq_schemas.requests import GenerationRequest
 from tokenq_worker.engines.vllm.core.pacing import Pace, Turns
 from tokenq_worker.engines.vllm.grammars.building import Constraint, build
 
@@ -67,6 +69,28 @@ def follower(name, **fields):
         return grammar.is_terminated()
 
     return allows
+
+
+@pytest.mark.parametrize("choice", ["required", NAMED], ids=["required", "named"])
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_forced_call_gets_the_constraint_of_a_strict_one(name, choice):
+    from tokenq_worker.engines.vllm.constraints import as_text
+    from tokenq_worker.engines.vllm.forced_calls import constraint_holding
+
+    family = FAMILIES[name]
+    renderer = SimpleNamespace(
+        parser=family.parser_class(), effective_chat_template_kwargs=lambda _: {}
+    )
+    backend = SimpleNamespace(renderer=renderer, tokenizer=family.tokenizer, model_config=None)
+
+    def constraint(strict, held):
+        tools = [NAMED | {"function": TOOLS[0]["function"] | {"strict": strict}}]
+        request = GenerationRequest(messages=[{"role": "user"}], tools=tools, tool_choice=choice)
+        return as_text(constraint_holding(backend, request, held))
+
+    assert constraint(False, ["weather"]) == constraint(True, [])
+    assert "multipleOf" in constraint(False, ["weather"])[1]
+    assert "multipleOf" not in constraint(False, [])[1]
 
 
 def written(name, *calls, forced):

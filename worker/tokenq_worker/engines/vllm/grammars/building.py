@@ -2,7 +2,8 @@
 
 import json
 import re
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from llguidance import LLMatcher, LLParserLimits
 
@@ -56,6 +57,18 @@ def build(constraint: Constraint) -> str:
         if fault := _fault(root, root, ()):
             raise InvalidRequest(f"{field}: the model cannot be held to {fault}")
     raise InvalidRequest(f"{constraint.field}: {problem}")
+
+
+def compilable(constraint: Constraint) -> str:
+    """Of schemas by name, the names of those that a grammar can follow. Both are JSON."""
+    names = []
+    for name, schema in json.loads(constraint.text).items():
+        text = json.dumps(schema)
+        with suppress(InvalidRequest):
+            check_schema(constraint.field, text, constraint.salt)
+            build(replace(constraint, text=text))
+            names.append(name)
+    return json.dumps(names)
 
 
 def _write(constraint: Constraint) -> str:
