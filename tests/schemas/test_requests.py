@@ -40,6 +40,7 @@ def nested(depth):
         ({"prompt": "a", "structured_outputs": {"json": nested(60)}}, "structured_outputs"),
         ({"prompt": ["a"] * 600, "n": 2}, "prompt times n"),
         ({"input": ["a"] * 2049}, "input"),
+        ({"prompt": "a", "n": 2, "count_only": True}, "count_only"),
         ({"prompt": "a", "n": 3, "best_of": 2}, "best_of"),
         ({"prompt": "a", "tool_choice": "auto"}, "tool_choice"),
         ({"messages": [{"role": "user", "content": [{"type": "input_audio"}]}]}, "no audio"),

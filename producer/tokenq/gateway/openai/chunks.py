@@ -4,6 +4,7 @@ from secrets import token_hex
 
 from pydantic_core import to_json
 
+from tokenq.gateway.errors import ApiError
 from tokenq_schemas.errors import StreamReset
 from tokenq_schemas.events import Delta, Done, Event, Reset, State
 from tokenq_schemas.openai.requests import Fields
@@ -11,14 +12,14 @@ from tokenq_schemas.openai.shapes import Shape, usage_of
 from tokenq_schemas.output import ChoiceOutput
 from tokenq_schemas.results import Result
 
-END = b"data: [DONE]\n\n"
-
 
 def frame(payload: bytes) -> bytes:
     return b"data: %b\n\n" % payload
 
 
 class Chunker:
+    ending = frame(b"[DONE]")
+
     def __init__(self, shape: Shape, job_id: str, model: str) -> None:
         self._shape, self._options = shape, shape.options
         self._envelope = shape.envelope(job_id, model)
@@ -75,6 +76,9 @@ class Chunker:
             usage = {"choices": [], "usage": usage_of(result.usage)}
             pieces.append(frame(to_json(self._envelope | usage)))
         return b"".join(pieces)
+
+    def failure(self, problem: ApiError) -> bytes:
+        return frame(problem.to_json().encode())
 
     def _in_full(self, delta: Delta) -> bytes:
         opening, index = self._opening(delta), delta.index

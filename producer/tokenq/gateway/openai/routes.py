@@ -5,10 +5,11 @@ from functools import partial
 from fastapi import APIRouter, Response
 from pydantic import BaseModel
 
+from tokenq.gateway.answering import Answer
 from tokenq.gateway.caller import Caller, KeyHolder
 from tokenq.gateway.document import EVENT_STREAM, takes
 from tokenq.gateway.errors import ApiError, documented
-from tokenq.gateway.openai.answering import Answer
+from tokenq.gateway.openai.chunks import Chunker
 from tokenq.gateway.streaming import Deferred
 from tokenq_schemas.openai import shapes
 from tokenq_schemas.openai.requests import ChatBody, CompletionBody, EmbeddingBody, GenerationBody
@@ -94,5 +95,5 @@ async def _generate(
     shape = shape_of(options, options.request(fields))
     answer = Answer(caller, await caller.submit(shape.request), options)
     if options.stream:
-        return Deferred(partial(answer.streamed, shape))
+        return Deferred(partial(answer.streamed, partial(Chunker, shape), shape.request.model))
     return await answer.whole(shape.whole)

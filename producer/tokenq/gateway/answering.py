@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
+from typing import Protocol
 
 from fastapi import Response
 from pydantic_core import to_json
@@ -10,12 +11,28 @@ from starlette.types import Send
 from tokenq.async_client import AsyncJob
 from tokenq.gateway.caller import JOB_HEADER, Caller
 from tokenq.gateway.errors import ApiError, translate
-from tokenq.gateway.openai.chunks import END, Chunker, frame
 from tokenq.gateway.streaming import EventStream, batches, hold, unless
 from tokenq_schemas.errors import TokenqError
+from tokenq_schemas.events import Event
 from tokenq_schemas.openai.requests import Dialect, Fields
-from tokenq_schemas.openai.shapes import Shape
 from tokenq_schemas.results import Result
+
+
+class Chunks(Protocol):
+    """Writes a job's events as the stream of one API."""
+
+    ending: bytes
+    """What every stream ends with, also one that failed."""
+
+    def chunks(self, events: list[Event]) -> bytes: ...
+
+    @property
+    def needs_result(self) -> bool:
+        """Once the events are over: whether `closing` has anything to add."""
+
+    def closing(self, result: Result) -> bytes: ...
+
+    def failure(self, problem: ApiError) -> bytes: ...
 
 
 class Answer:
@@ -37,25 +54,30 @@ class Answer:
             return self._refusal(error)
         return Response(to_json(shape(result, self._id)), 200, self._headers, "application/json")
 
-    async def streamed(self, shape: Shape, send: Send) -> None:
-        """The status waits for the first output, so that a refusal by the worker is still a 400."""
+    async def streamed(
+        self, new_chunks: Callable[[str, str], Chunks], model: str | None, send: Send
+    ) -> None:
+        """The status waits for the first output, so that a refusal by the worker is still a 400.
+
+        `new_chunks` takes the job's id and its model, which is `model` if the request named one.
+        """
         stream = EventStream(self._caller, send, self._headers)
         try:
             async with self._owning_job():
-                last = await unless(stream.keep_alive(self._grace), self._forward(shape, stream))
+                chunker = new_chunks(self._id, model or (await self._job.info()).model)
+                last = await unless(stream.keep_alive(self._grace), self._forward(chunker, stream))
                 if last is None:
                     raise _cut_short()
         except (ApiError, TokenqError) as error:
             if not stream.started:
                 http = self._caller.http
                 return await self._refusal(error)(http.scope, http.receive, send)
-            last = frame(translate(error).to_json().encode())
-        return await stream.write(last + END, more=False)
+            last = chunker.failure(translate(error))
+        return await stream.write(last + chunker.ending, more=False)
 
-    async def _forward(self, shape: Shape, stream: EventStream) -> bytes:
+    async def _forward(self, chunker: Chunks, stream: EventStream) -> bytes:
         """Returns what is left to write."""
         client, job = self._caller.gateway.client, self._job
-        chunker = Chunker(shape, self._id, shape.request.model or (await job.info()).model)
         async with aclosing(client.follow(batches(job.id, 0, client.settings))) as followed:
             async for batch in followed:
                 if chunks := chunker.chunks(batch):
