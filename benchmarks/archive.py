@@ -11,6 +11,7 @@ from pydantic_core import to_json
 
 from benchmarks import loads
 from benchmarks.bench import Meter
+from harness.played import PlayedFleet
 from harness.postgres import PostgresServer
 from harness.processes import wait_until
 from harness.stack import MODEL
@@ -19,12 +20,9 @@ from tokenq_schemas.requests import GenerationRequest
 from tokenq_store.database import jobs as table
 from tokenq_store.database.connection import Database
 from tokenq_store.database.settings import ArchiverSettings
-from tokenq_store.redis import jobs, writes
+from tokenq_store.redis import jobs
 from tokenq_store.redis.archived import ArchivedJob
-from tokenq_store.redis.claims import Claimer, Room
-from tokenq_store.redis.connection import Store
 from tokenq_store.redis.records import WHOLE_FIELDS
-from tokenq_worker.jobs.event_buffer import EventBuffer
 
 ENGINES = []
 _NO_REWRITES = "--auto-aof-rewrite-percentage", "0"
@@ -61,10 +59,9 @@ class Fleet:
         self._bench, self._site = bench, bench.site(*_NO_REWRITES)
         self.redis, self.ids = self._site.server.redis, []
         self.client = self._site.stack.new_client(log_ttl=_LOG_TTL)
-        self.client.register_model(MODEL)
+        self._played = PlayedFleet(self.client, MODEL)
         self._settings = {"data_dir": self._site.folder} | ({"database_url": url} if url else {})
         self._archiver = self._site.stack.archiver(**self._settings)
-        self._store = Store(self.client.settings, lease=60, max_crashes=5)
         random = Random(bench.seed)
         self._request = GenerationRequest(prompt=loads.text(random, 32), max_tokens=_TOKENS)
         token_ids = random.choices(range(50_000), k=_TOKENS)
@@ -72,7 +69,7 @@ class Fleet:
 
     def complete(self, count, named=False, samples=20):
         """Keeps about `samples` of their ids."""
-        claimer, tenants = Claimer(MODEL, "benchmark"), cycle(_TENANTS)
+        tenants = cycle(_TENANTS)
         for done in range(0, count, _AT_ONCE):
             ids = [new_job_id(f"{next(tenants)}.") for _ in range(min(count - done, _AT_ONCE))]
             names = [
@@ -82,19 +79,12 @@ class Fleet:
             self.client.submit_many(
                 self._request.model_copy(update=n) for n in names
             )  # as a gateway
-            while claims := self._store.run(claimer.claim(Room())).claims:
-                write = writes.Write(room=10**9)
-                for claim in claims:
-                    buffer = EventBuffer(claim, bool)
-                    buffer.add(dict(self._delta))
-                    buffer.complete()
-                    buffer.collect(write)
-                self._store.run(writes.write(write))
+            self._played.drain(self._delta)
             self.ids += [n["job_id"] for n in names[:: max(count // samples, 1)]]
 
     def insert(self, count):
         """Copies of a job, straight into the database, which saves minutes."""
-        record = self._store.run(jobs.fetch(self.ids[0], WHOLE_FIELDS))
+        record = self._played.store.run(jobs.fetch(self.ids[0], WHOLE_FIELDS))
         model, tenants = ArchivedJob.of(record, None), cycle(_TENANTS)
         created, expires = int(model.fields["created"]), int((time.time() + 86400) * 1e6)
         with closing(Database(ArchiverSettings(**self._settings))) as database:
@@ -129,7 +119,7 @@ class Fleet:
         return self.redis.info("memory")["used_memory"]
 
     def close(self):
-        self._store.close()
+        self._played.close()
         self._site.close()
         shutil.rmtree(self._site.folder / "archive", ignore_errors=True)
 

@@ -7,11 +7,8 @@ from itertools import cycle
 from benchmarks import loads
 from benchmarks.bench import Meter
 from harness.gateway import Gateway
+from harness.played import PlayedFleet
 from harness.stack import MODEL
-from tokenq_store.redis import writes
-from tokenq_store.redis.claims import Claimer, Room
-from tokenq_store.redis.connection import Store
-from tokenq_worker.jobs.event_buffer import EventBuffer
 
 ENGINES = []
 _OPTIONS = "--auto-aof-rewrite-percentage", "0", "--maxmemory", "4gb"
@@ -49,23 +46,12 @@ def _side(bench, tenants, limits):
 
 def _cpu(site, names, count, random):
     """Each tenant in turn submits a job. They are claimed and completed here, as by a worker."""
-    client, claimer, tenants = site.client, Claimer(MODEL, "benchmark"), cycle(names)
+    client, tenants = site.client, cycle(names)
     request = {"prompt": loads.text(random, 32), "max_tokens": 1}
-    store = Store(client.settings, lease=60, max_crashes=5)
-    with closing(store), Meter(site.redis_pid) as meter:
+    with closing(PlayedFleet(client, MODEL)) as played, Meter(site.redis_pid) as meter:
         for _ in range(count):
             client.submit(request, tenant=next(tenants))
-        left = count
-        while left:
-            claims, write = store.run(claimer.claim(Room())).claims, writes.Write(room=10**9)
-            left -= len(claims)
-            for buffer in (EventBuffer(claim, bool) for claim in claims):
-                buffer.progress.prompts["0"] = 32, 0
-                buffer.note_progress()
-                buffer.add({"index": 0, "text": "a", "token_ids": [1]})
-                buffer.complete()
-                buffer.collect(write)
-            store.run(writes.write(write))
+        played.drain({"index": 0, "text": "a", "token_ids": [1]})
     return meter.cpu_us / count
 
 

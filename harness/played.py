@@ -1,7 +1,7 @@
 """Workers whose part the caller plays, one script call at a time."""
 
 from tokenq_schemas.fleet import WorkerReport
-from tokenq_store.redis import workers, writes
+from tokenq_store.redis import outputs, workers, writes
 from tokenq_store.redis.claims import Claimer, Room
 from tokenq_store.redis.connection import Store
 from tokenq_worker.jobs.event_buffer import EventBuffer
@@ -24,14 +24,43 @@ class PlayedFleet:
         self.store.redis.delete(self.store.keys.wake(name))
         return self.store.run(self.claimers[name].claim(room or Room()))
 
+    def start(self, name="played", **room):
+        """An event buffer for each job of one claim, by a worker that need not have joined."""
+        claims = self.store.run(Claimer(self.model, name).claim(Room(**room))).claims
+        return [EventBuffer(claim, bool) for claim in claims]
+
+    def write_once(self, *buffers):
+        """Returns the writes that Redis refused."""
+        write = writes.Write()
+        for buffer in buffers:
+            buffer.collect(write)
+        return self.store.run(writes.write(write))
+
+    def write(self, *buffers):
+        while buffers:
+            assert self.write_once(*buffers) == {}
+            buffers = [buffer for buffer in buffers if not buffer.all_collected]
+
     def end(self, claims, hand_back=None):
         """Completes them with no output, or hands them back for the given reason."""
-        write = writes.Write()
-        for claim in claims:
-            buffer = EventBuffer(claim, bool)
+        buffers = [EventBuffer(claim, bool) for claim in claims]
+        for buffer in buffers:
             buffer.hand_back(hand_back) if hand_back else buffer.complete()
-            buffer.collect(write)
-        assert not claims or self.store.run(writes.write(write)) == {}
+        self.write(*buffers)
+
+    def drain(self, delta, prompt_tokens=32):
+        """Completes every waiting job with this output."""
+        while buffers := self.start():
+            for buffer in buffers:
+                buffer.progress.prompts["0"] = prompt_tokens, 0
+                buffer.note_progress()
+                buffer.add(dict(delta))
+                buffer.complete()
+            self.write(*buffers)
+
+    def fold(self):
+        """How many outputs there were to fold."""
+        return len(list(iter(lambda: self.store.run(outputs.fold_next()), False)))
 
     def close(self):
         self.store.close()

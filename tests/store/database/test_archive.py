@@ -4,10 +4,10 @@ import json
 
 import pytest
 
+from harness.played import PlayedFleet
 from harness.processes import wait_until
 from harness.stack import MODEL
 from tests.store.database.conftest import BRIEF, Fleet
-from tests.store.redis.conftest import Hands
 from tokenq import EventsExpired, JobConflict, JobFailed, JobNotFound
 from tokenq_schemas.ids import new_job_id
 from tokenq_store.redis import writes
@@ -180,13 +180,16 @@ def test_large_jobs_come_back_one_by_one_as_they_are_read(running):
 
 
 def test_an_output_that_is_only_in_its_log_is_archived_folded(fleet):
-    job, hands = fleet.client.submit(prompt="a", idempotency_key="k"), Hands(fleet)
-    [buffer] = hands.claim()
+    job, hands = (
+        fleet.client.submit(prompt="a", idempotency_key="k"),
+        PlayedFleet(fleet.client, MODEL),
+    )
+    [buffer] = hands.start()
     for token in range(5000):
         buffer.add({"index": 0, "text": "é", "token_ids": [token]})
         buffer.seal()
     hands.write(buffer)
-    hands.store.close()
+    hands.close()
     job.stop()
     before = job.result()
     assert not fleet.redis.hexists(f"tokenq:job:{job.id}", "output")
@@ -199,13 +202,13 @@ def test_an_output_that_is_only_in_its_log_is_archived_folded(fleet):
 
 def test_tokens_that_a_worker_reports_after_the_copy_reach_the_archive(fleet):
     fleet.archiver()
-    job, hands = fleet.new_client().submit(prompt="a"), Hands(fleet)
-    [buffer] = hands.claim()
+    job, hands = fleet.new_client().submit(prompt="a"), PlayedFleet(fleet.client, MODEL)
+    [buffer] = hands.start()
     job.cancel()
     fleet.caught_up()
     late = writes.Write(notes=[writes.Note(*buffer.key, 9, "", "generated", 7)])
     hands.store.run(writes.write(late))
-    hands.store.close()
+    hands.close()
     fleet.caught_up()
     fleet.wipe()
     assert next(fleet.client.results([job])).usage.completion_tokens == 7

@@ -1,44 +1,18 @@
-"""A worker's part played by hand, one call at a time."""
+from contextlib import closing
 
 import pytest
 
+from harness.played import PlayedFleet
 from harness.stack import MODEL
-from tokenq_store.redis import outputs, writes
-from tokenq_store.redis.claims import Claimer, Room
 from tokenq_store.redis.connection import Store
 from tokenq_store.redis.scripts import CALL_BYTES
-from tokenq_worker.jobs.event_buffer import EventBuffer
-
-
-class Hands:
-    def __init__(self, stack):
-        stack.client.register_model(MODEL)
-        self.store = Store(stack.client.settings, lease=60, max_crashes=5)
-
-    def claim(self, worker="hands"):
-        """A buffer for each job of one claim."""
-        claims = self.store.run(Claimer(MODEL, worker).claim(Room())).claims
-        return [EventBuffer(claim, bool) for claim in claims]
-
-    def write_once(self, buffer):
-        buffer.collect(write := writes.Write())
-        assert self.store.run(writes.write(write)) == {}
-
-    def write(self, buffer):
-        self.write_once(buffer)
-        while not buffer.all_collected:
-            self.write_once(buffer)
-
-    def fold(self):
-        """How many outputs there were to fold."""
-        return len(list(iter(lambda: self.store.run(outputs.fold_next()), False)))
 
 
 @pytest.fixture
 def hands(stack):
-    hands = Hands(stack)
-    yield hands
-    hands.store.close()
+    """A worker's part played by hand, one call at a time."""
+    with closing(PlayedFleet(stack.client, MODEL)) as hands:
+        yield hands
 
 
 @pytest.fixture

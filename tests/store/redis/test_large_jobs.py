@@ -34,7 +34,7 @@ def test_a_large_output_reads_the_same_from_the_log_and_from_its_parts(
     stack, hands, redis_server, ending
 ):
     job = stack.new_client(log_ttl=0.001).submit(prompt="a", n=4)
-    [buffer] = hands.claim()
+    [buffer] = hands.start()
     generate(buffer, 300, 4, logprobs=LOGPROBS, formatted="taken back")
     for index in range(4):
         buffer.reset(index)
@@ -61,7 +61,7 @@ def test_a_large_output_reads_the_same_from_the_log_and_from_its_parts(
 @pytest.mark.parametrize("tokens", [1000, 5000])
 def test_a_stopped_job_shrinks_to_the_size_of_a_completed_one(stack, hands, redis_server, tokens):
     stopped, completed = stack.client.submit_many([{"prompt": "a"}] * 2)
-    buffers = hands.claim()
+    buffers = hands.start()
     for buffer in buffers:
         generate(buffer, tokens)
     buffers[1].complete()
@@ -80,7 +80,7 @@ def test_a_stopped_job_shrinks_to_the_size_of_a_completed_one(stack, hands, redi
 
 def test_a_reader_starts_again_when_the_output_is_folded_under_it(stack, hands):
     job = stack.client.submit(prompt="a")
-    [buffer] = hands.claim()
+    [buffer] = hands.start()
     generate(buffer, 3000, logprobs=LOGPROBS)
     hands.write(buffer)
     job.stop()
@@ -103,7 +103,7 @@ def test_a_reader_starts_again_when_the_output_is_folded_under_it(stack, hands):
 def test_many_large_jobs_are_claimed_fetched_and_deleted_a_few_at_a_time(stack, hands):
     many = stack.client.submit_many({"prompt": f"{n}" + "x" * 400_000} for n in range(20))
     ids = [job.id for job in many]
-    for buffers in iter(hands.claim, []):
+    for buffers in iter(hands.start, []):
         for buffer in buffers:
             generate(buffer, 400, logprobs=LOGPROBS)
             buffer.complete()
@@ -116,7 +116,7 @@ def test_many_large_jobs_are_claimed_fetched_and_deleted_a_few_at_a_time(stack, 
 
 def test_jobs_that_expire_together_keep_their_outputs(stack, hands, redis_server):
     many = stack.client.submit_many([{"prompt": "a", "timeout": 600}] * 12)
-    for buffer in hands.claim():
+    for buffer in hands.start():
         generate(buffer, 400, logprobs=LOGPROBS)
         hands.write(buffer)
     waiting = stack.client.submit_many([{"prompt": "a", "timeout": 600}] * 600)
@@ -132,7 +132,7 @@ def test_jobs_that_expire_together_keep_their_outputs(stack, hands, redis_server
 
 def test_a_step_too_large_for_one_event_is_split(stack, hands):
     job = stack.client.submit(prompt="a")
-    [buffer] = hands.claim()
+    [buffer] = hands.start()
     prompt = {"prompt_token_ids": [*range(5000)], "prompt_logprobs": LOGPROBS * 5000}
     buffer.add({"index": 0, "text": "ab", "token_ids": [7], "num_output_tokens": 1, **prompt})
     buffer.complete()
@@ -147,7 +147,7 @@ def test_a_step_too_large_for_one_event_is_split(stack, hands):
 def test_what_takes_several_writes_is_logged_whole_or_not_at_all(stack, hands, writes):
     """Here the two choices of a search, whose worker is lost after some of the writes."""
     job = stack.client.submit(prompt="a", n=2)
-    [buffer] = hands.claim()
+    [buffer] = hands.start()
     for index in (0, 1):
         buffer.add(
             {"index": index, "text": "", "token_ids": [1] * 1500, "logprobs": LOGPROBS * 1500}
@@ -155,12 +155,12 @@ def test_what_takes_several_writes_is_logged_whole_or_not_at_all(stack, hands, w
     buffer.progress.finishes = {"0": ("length", None), "1": ("stop", None)}
     buffer.note_progress()
     for _ in range(writes):
-        hands.write_once(buffer)
+        assert hands.write_once(buffer) == {}
     hands.store.redis.zadd(f"{stack.prefix}:leases", {job.id: 1})
     hands.store.redis.hset(f"{stack.prefix}:sweep", mapping={"at": 2**53, "grace_until": 0})
     hands.store.run(workers.sweep(MODEL))
 
-    [second] = wait_until(hands.claim)
+    [second] = wait_until(hands.start)
     kept = writes >= 2
     assert list(second.progress.finishes) == ["0", "1"] * kept
     job.stop()
@@ -173,7 +173,7 @@ def test_what_takes_several_writes_is_logged_whole_or_not_at_all(stack, hands, w
 
 def test_a_job_with_a_large_log_goes_on_at_another_worker(stack, hands, redis_server):
     job = stack.client.submit(prompt="a", max_tokens=3000, logprobs=20)
-    [buffer] = hands.claim("first")
+    [buffer] = hands.start("first")
     sent = {"text": expected_text("a", 2900), "token_ids": expected_ids("a", 2900)}
     buffer.add({"index": 0, "logprobs": LOGPROBS * 2900, **sent})
     buffer.hand_back("shutdown")
@@ -194,7 +194,7 @@ def test_a_large_output_outlives_its_job_until_celery_is_told(stack, hands, redi
     job, redis = stack.client.submit(prompt="a"), redis_server.redis
     redis.hset(f"{stack.prefix}:job:{job.id}", "celery", 1)
     redis.hset(f"{stack.prefix}:task:{job.id}", "model", MODEL)
-    [buffer] = hands.claim()
+    [buffer] = hands.start()
     generate(buffer, 2000, logprobs=LOGPROBS)
     buffer.complete()
     hands.write(buffer)

@@ -6,7 +6,7 @@ from tokenq_store.redis.records import LIVE_FIELDS, WHOLE_FIELDS
 def test_a_job_has_no_run_until_it_starts_and_an_open_one_while_it_runs(stack, hands):
     job = stack.client.submit(prompt="a")
     assert job.info().runs == []
-    hands.claim("one")
+    hands.start("one")
     [run] = job.info().runs
     assert (run.number, run.worker, run.ended_at, run.moved) == (1, "one", None, None)
     job.stop()
@@ -17,11 +17,11 @@ def test_a_job_has_no_run_until_it_starts_and_an_open_one_while_it_runs(stack, h
 def test_the_story_keeps_the_first_runs_and_the_latest(stack, hands):
     job = stack.client.submit(prompt="a")
     for number in range(1, 41):
-        [buffer] = hands.claim(f"w{number}")
+        [buffer] = hands.start(f"w{number}")
         buffer.hand_back("engine_died" if number == 2 else "preempted")
         hands.write(buffer)
     assert job.info().runs[-1].moved == "preempted"
-    hands.claim("w41")
+    hands.start("w41")
     job.stop()
     result = job.result()
     numbers = [1, 2, 3, 4, *range(29, 42)]
@@ -37,7 +37,7 @@ def test_the_story_keeps_the_first_runs_and_the_latest(stack, hands):
 def test_the_crash_that_fails_a_job_is_in_its_story(stack, hands):
     job = stack.client.submit(prompt="a")
     for _ in range(5):
-        [buffer] = hands.claim()
+        [buffer] = hands.start()
         buffer.hand_back("engine_died")
         hands.write(buffer)
     info = job.info()
@@ -48,7 +48,7 @@ def test_the_scripts_write_no_field_that_the_record_does_not_declare(stack, hand
     options = {"timeout": 60, "metadata": {}, "idempotency_key": "k", "n": 2}
     job = stack.client.submit(prompt="a " * 200, webhook="hook", **options)
     written = set()
-    for step in (hands.claim, job.stop, job.status):
+    for step in (hands.start, job.stop, job.status):
         written.update(redis_server.redis.hkeys(f"{stack.prefix}:job:{job.id}"))
         step()
     assert {"fence", "output"} < written <= {*WHOLE_FIELDS, *LIVE_FIELDS}

@@ -25,7 +25,7 @@ def test_any_story_of_a_job_is_counted_as_its_result_says(stack, hands):
     @given(STEPS, ENDINGS, st.sampled_from([None, "ann"]), st.booleans())
     def check(steps, ending, tenant, streaming):
         job = stack.client.submit(prompt="a", tenant=tenant)
-        [buffer] = hands.claim()
+        [buffer] = hands.start()
         buffer.progress.prompts["0"], buffer.streaming = (7, 3), streaming
         buffer.note_progress()
         for step in steps:
@@ -41,7 +41,7 @@ def test_any_story_of_a_job_is_counted_as_its_result_says(stack, hands):
             else:
                 buffer.hand_back("shutdown")
                 hands.write(buffer)
-                [buffer] = hands.claim()
+                [buffer] = hands.start()
                 log = hands.store.redis.xrange(f"{stack.prefix}:log:{job.id}")
                 buffer.add_earlier([entry["event"] for _, entry in log])
         if ending == "complete":
