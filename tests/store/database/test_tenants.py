@@ -25,7 +25,6 @@ def traces(fleet, *words):
     read = {"hash": redis.hgetall, "string": redis.get, "stream": redis.xrange}
     read |= {"zset": lambda k: redis.zrange(k, 0, -1), "list": lambda k: redis.lrange(k, 0, -1)}
     held = {key: f"{key} {read.get(redis.type(key), str)(key)}" for key in redis.scan_iter()}
-    held.pop("tokenq:archive:erased", None)  # which names what was erased for a minute
     held |= {name: str(fleet.sql(f"SELECT * FROM {name}")) for name in ("jobs", "tenants", "usage")}
     held["bytes"] = fleet.stored_bytes().decode("latin-1")
     return [place for place, text in held.items() if any(word in text for word in words)]
@@ -153,8 +152,8 @@ def test_erasing_leaves_nothing_and_spares_others(fleet, archiver_is):
     fleet.caught_up()
     wait_until(lambda: worker.report().jobs == 0)
     wait_until(lambda: not traces(fleet, "private", jobs[1].id, hooked.id))
-    # The worker's report on the job that it lost puts the name back among the shares.
-    assert set(traces(fleet, ANN)) <= {f"tokenq:served:normal:{MODEL}"}
+    client.submit(prompt="a", max_tokens=1).result()  # by when it has reported on the job it lost
+    assert not traces(fleet, ANN)
     with pytest.raises(NotAllowed, match="removed"):
         client.submit(own(GenerationRequest(prompt="on its way"), ANN))
     assert fleet.ended(**HUNDRED, job_id="private").info().tenant == ANN

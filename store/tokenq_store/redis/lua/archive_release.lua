@@ -57,7 +57,7 @@ end
 
 for _, delete in ipairs(deletes) do
   if settle(TO_DELETE, delete[1], delete[2]) then
-    redis.call('ZADD', ERASED, now, delete[1])
+    note_erased(delete[1])
   end
 end
 

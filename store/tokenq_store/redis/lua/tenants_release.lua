@@ -20,7 +20,7 @@ end
 for _, erased in ipairs(cjson.decode(ARGV[5])) do
   if tonumber(redis.call('ZSCORE', TO_ERASE, erased[1])) == erased[2] then
     redis.call('ZREM', TO_ERASE, erased[1])
-    redis.call('ZADD', ERASED, now, 'tenant ' .. erased[1])
+    note_erased('tenant ' .. erased[1])
   end
 end
 return 'released'

@@ -1,8 +1,9 @@
 --include archive
 
--- What the archivers' own scripts share. `archive:erased` holds the jobs and tenants that lately
--- left the database, by when, since an archiver may have read one just before. `archive:leaving`
--- holds the archived jobs that an expiry alone would not remove properly, by when they are to go.
+-- What the archivers' own scripts share. `archive:erased` holds hashes of the jobs and tenants that
+-- lately left the database, by when, since an archiver may have read one just before.
+-- `archive:leaving` holds the archived jobs that an expiry alone would not remove properly, by when
+-- they are to go.
 local LEAVING = key('archive', 'leaving')
 local ERASED, TURN = key('archive', 'erased'), key('archive', 'turn')
 local ERASED_FOR = 60 * SECOND
@@ -17,16 +18,23 @@ local function attach(archive_id)
   return archive().id == archive_id
 end
 
+local function note_erased(name)
+  redis.call('ZADD', ERASED, now, name_hash(name))
+end
+
+local function erased_at(name)
+  return tonumber(redis.call('ZSCORE', ERASED, name_hash(name))) or 0
+end
+
 -- Whether a job that was read from the database after `read_at` has been deleted.
 local function is_deleted(id, read_at)
-  return redis.call('ZSCORE', TO_DELETE, id)
-    or (tonumber(redis.call('ZSCORE', ERASED, id)) or 0) >= read_at
+  return redis.call('ZSCORE', TO_DELETE, id) or erased_at(id) >= read_at
 end
 
 -- The same for a tenant's data from the time `created`.
 local function is_erased(tenant, created, read_at)
   return tenant and ((tonumber(redis.call('ZSCORE', TO_ERASE, tenant)) or 0) >= tonumber(created)
-    or (tonumber(redis.call('ZSCORE', ERASED, 'tenant ' .. tenant)) or 0) >= read_at)
+    or erased_at('tenant ' .. tenant) >= read_at)
 end
 
 local function is_too_late(read_at)

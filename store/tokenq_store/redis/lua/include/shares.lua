@@ -42,6 +42,9 @@ end
 -- Corrects the estimates by which a tenant was charged. While no other tenant waits, the clock
 -- follows, so that this makes neither debt nor credit.
 local function correct_charge(queue, tenant, tokens, is_alone, pools)
+  if not redis.call('ZSCORE', key('served', queue.name), tenant) then
+    return -- it has been erased since its job started, or is as far behind as counts
+  end
   local before = served(queue, tenant)
   charge(queue, tenant, tokens)
   local after, clock = served(queue, tenant), served(queue, CLOCK)
