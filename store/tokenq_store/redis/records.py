@@ -73,9 +73,9 @@ LIVE_FIELDS = (
     "reserved",  # see memory.lua
     "footprint",  # see footprint.lua
     "holds",  # see limits.lua
+    "spare",
     "allowance",
     "charged",  # tokens that its tenant has been charged for while it ran
-    "overspent",  # it is `due` as its tenant's budget was used up before it could start
     "widest",  # see log.lua
     "parts",  # see output.lua
     "parts_name",

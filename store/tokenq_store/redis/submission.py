@@ -61,12 +61,13 @@ class RowMaker:
         check_size(request, len(body))
         check_items(body)
         model = request.model or self._model
-        size, prefix = len(body), ""
+        size, prefix, guess = len(body), "", ""
         if only_counts(request):
             size = 0  # it takes no room in the engine
         elif request.kind == "rerank":
             size += len(request.query.encode()) * (len(request.documents) - 1)
         elif request.kind == "generate":
+            guess = "?" if request.max_tokens is None else ""
             prompt = prompt_bytes(request)
             prefix = prefix_hashes(prompt, model, salt_of(request))
             if isinstance(request.prompt, str) or len(request.prompts) <= 1:
@@ -79,8 +80,8 @@ class RowMaker:
         tenant = request.tenant or (request.job_id and tenant_of(job_id))
         head = (
             f"{job_id} {origin} {request.priority} {request.kind} {tokens}"
-            f" {output_tokens(request)} {result_bytes(request, tokens)} {fingerprint} {prefix}"
-            f" {tenant or ''} {model}"
+            f" {output_tokens(request)}{guess} {result_bytes(request, tokens)} {fingerprint}"
+            f" {prefix} {tenant or ''} {model}"
         )
         return Row(head, body, to_json(options) if options else b"")
 

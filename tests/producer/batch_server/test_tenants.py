@@ -67,8 +67,6 @@ def test_a_row_that_waits_while_the_budget_runs_out_does_not_fail(live, name):
     live.client.set_tenant(name, tokens_per_day=500)
     live.client.submit(prompt="a", model="scripted", max_tokens=600, tenant=name).result()
     worker = live.worker(model=model)
-    until(api, batch, lambda b: "budget" in (b.progress["note"] or ""))
-    live.client.set_tenant(name, tokens_per_day=None)
     check_output(api, until(api, batch), "a")
     worker.kill()
 

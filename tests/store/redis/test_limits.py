@@ -8,7 +8,6 @@ import pytest
 from harness.stack import MODEL
 from tests.support.usage import counted, summed
 from tokenq import BudgetSpent, LimitReached, NotAllowed, RedisFull, UnknownModel
-from tokenq_store.redis import writes
 
 HUNDRED = {"prompt": "a" * 39, "max_tokens": 90, "tenant": "ann"}
 
@@ -30,8 +29,7 @@ def generate(hands, buffer, count, prompt=10):
     buffer.progress.prompts["0"] = prompt, 0
     buffer.note_progress()
     buffer.add({"index": 0, "text": "a", "token_ids": [1] * count})
-    buffer.collect(write := writes.Write())
-    return not hands.store.run(writes.write(write))
+    return not hands.write_once(buffer)
 
 
 def test_models_and_priority(client):
@@ -81,7 +79,7 @@ def test_a_cancelled_job_gives_back_no_more_than_it_took(client):
 def test_tokens_a_minute_charge_what_was_used_beyond_the_estimate(stack, hands):
     stack.client.add_tenant("ann", key=False, tokens_per_minute=600)
     job = stack.client.submit(HUNDRED)
-    generate(hands, *hands.claim(), 90, prompt=810)
+    generate(hands, *hands.start(), 90, prompt=810)
     job.stop()
     assert 20 < fill(stack.client).retry_after <= 30
 
@@ -105,29 +103,62 @@ def test_a_burst_passes_a_budget_by_one_job_at_most(stack, limit):
 
 def test_a_budget_counts_what_was_used_before_it_was_set(stack, hands):
     job = stack.client.submit(HUNDRED)
-    generate(hands, *hands.claim(), 90)
+    generate(hands, *hands.start(), 90)
     job.delete()
     stack.client.add_tenant("ann", key=False, tokens_per_month=100)
     assert fill(stack.client, kind=BudgetSpent).accepted == []
 
 
-def test_jobs_that_outgrow_their_estimates_end_when_the_budget_does(stack, hands):
+def finish(hands, buffer, count):
+    assert generate(hands, buffer, count)
+    buffer.complete()
+    hands.write(buffer)
+
+
+@pytest.mark.parametrize("budget", [1050, 150])
+def test_accepted_jobs_run_in_any_order_and_under_a_lowered_budget(stack, hands, budget):
     client = stack.client
-    client.add_tenant("ann", key=False, tokens_per_day=5000)
+    client.add_tenant("ann", key=False, tokens_per_day=1050)
+    jobs = client.submit_many([HUNDRED] * 10)
+    jobs.append(client.submit(HUNDRED, max_tokens=2000, priority="interactive"))
+    client.set_tenant("ann", tokens_per_day=budget)
+    finish(hands, *hands.start(most_jobs=1), 2000)
+    assert fill(client, kind=BudgetSpent).accepted == []
+    for buffer in hands.start():
+        finish(hands, buffer, 90)
+    assert [job.info().status for job in jobs] == ["completed"] * 11
+
+
+def test_jobs_that_outgrow_their_estimates_get_only_what_no_other_holds(stack, hands):
+    client = stack.client
+    client.add_tenant("ann", key=False, tokens_per_day=10_000)
     endless = {"prompt": "a" * 39, "tenant": "ann"}
     jobs = [client.submit(endless), client.submit(endless)]
-    running = hands.claim()
+    running = hands.start()
     jobs += fill(client, endless).accepted
     while running:
         running = [buffer for buffer in running if generate(hands, buffer, 10)]
-    assert hands.claim() == []
+    for buffer in hands.start():
+        finish(hands, buffer, 1024)
     results = list(client.results(jobs))
-    assert [result.error.code for result in results] == ["budget_spent"] * 5
-    assert [bool(result.choices) for result in results] == [True, True, False, False, False]
-    assert 5000 <= sum(result.usage.total_tokens for result in results) <= 5000 + 2 * (64 + 10)
+    assert [one.error and one.error.code for one in results] == ["budget_spent"] * 2 + [None] * 3
+    assert min(result.usage.completion_tokens for result in results[:2]) > 3000
+    assert 0 <= sum(result.usage.total_tokens for result in results) - 10_000 <= 2 * (64 + 10)
     assert counted(client) == summed(results)
     client.set_tenant("ann", tokens_per_day=None)
-    assert jobs[-1].retry().info().tenant == "ann"
+    assert jobs[0].retry().info().tenant == "ann"
+
+
+def test_a_backlog_that_fills_a_budget_leaves_room_for_a_long_answer(stack, hands):
+    client, endless = stack.client, {"prompt": "a" * 39, "tenant": "ann"}
+    client.add_tenant("ann", key=False, tokens_per_day=50_000)
+    fill(client, endless)
+    [long] = hands.start(most_jobs=1)
+    for _ in range(10):
+        for short in hands.start(most_jobs=2):
+            finish(hands, short, 100)
+        fill(client, endless)
+        assert generate(hands, long, 500)
 
 
 @pytest.mark.parametrize("ended", [False, True])

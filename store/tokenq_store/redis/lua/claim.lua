@@ -64,10 +64,6 @@ local function try(queue, choice, least, waiting)
       redis.call('UNLINK', prefixes_of(queue, choice.tenant))
     end
     return 'skipped'
-  elseif job.holds and (tonumber(redis.call('HGET', key('meter', job.tenant), 'spent_until')) or 0) > now then
-    job.due = now -- see limits.lua
-    redis.call('HSET', key('job', job.id), 'due', now, 'overspent', 1)
-    redis.call('ZADD', key('deadlines'), now, job.id)
   end
   if job.due and tonumber(job.due) <= now then -- the next sweep or reader ends it
     dequeue(queue, job)

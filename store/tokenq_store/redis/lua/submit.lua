@@ -2,13 +2,13 @@
 -- Queues jobs in order, up to the first that is refused. Safe to repeat.
 -- Arguments: for each job: its head, its request, and rarer options as JSON or ''. The head has,
 --   joined by spaces: id, `own` if that is the caller's or `new`, priority, kind, estimated tokens
---   of its prompt and of its output, estimated bytes of its result, the request's SHA-1, prefix
---   hashes or '', tenant or '', and model or ''.
+--   of its prompt and of its output, with `?` if it has no max_tokens, estimated bytes of its result,
+--   the request's SHA-1, prefix hashes or '', tenant or '', and model or ''.
 -- Returns: {accepted job ids, refusal}, where refusal is empty or {word, details...}.
 -- Events: Celery's task-sent, for the front of the queue.
 --include routing announce doubt resolve memory archive limits registry
 local FIELDS = 3
-local HEAD = '^(%S+) (%a+) (%a+) (%a+) (%d+) (%d+) (%d+) (%x+) (%x*) (%S*) (.*)'
+local HEAD = '^(%S+) (%a+) (%a+) (%a+) (%d+) (%d+)(%??) (%d+) (%x+) (%x*) (%S*) (.*)'
 local ANNOUNCED_DEPTH = 1000 -- a deeper backlog would only flush Flower's history
 local RECORD = key('job', '')
 
@@ -134,8 +134,8 @@ end
 local NO_OPTIONS = {}
 
 local function submit(position, head, request, options)
-  local id, origin, priority, kind, size, output, result_bytes, fingerprint, prefix, tenant,
-    model_name = head:match(HEAD)
+  local id, origin, priority, kind, size, output, guess, result_bytes, fingerprint, prefix,
+    tenant, model_name = head:match(HEAD)
   local stored = RECORD_BYTES + #request + #options + 2 * #prefix
   options = options == '' and NO_OPTIONS or cjson.decode(options)
   models[model_name] = models[model_name] or resolve(model_name)
@@ -185,7 +185,7 @@ local function submit(position, head, request, options)
       unpack(account and { 'footprint', ('inf %d'):format(stored + result_bytes) } or NO_OPTIONS))
   end
   if limits then
-    hold(id, tenant, limits, size, output)
+    hold(id, tenant, limits, size, output, guess ~= '')
   end
   if options ~= NO_OPTIONS then
     store_options(id, options, created)

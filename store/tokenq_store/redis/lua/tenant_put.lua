@@ -21,7 +21,7 @@ else
   store_tenant(after, version)
 end
 if redis.call('HGET', key('tenant', name), 'limits') ~= limits then
-  redis.call('HDEL', key('meter', name), 'spent_until', 'paid') -- they went by the limits before
+  redis.call('HDEL', key('meter', name), 'paid') -- it went by the limits before
 end
 redis.call('HSET', CHANGED_TENANTS, digest, version)
 return 'stored'

@@ -91,10 +91,11 @@ for id, generated in pairs(outgrown) do
   local job = load(id, 'fence', 'tenant', 'progress', 'holds', 'charged')
   if job.fence then
     local tokens = tokens_in(job.progress) + generated
-    local is_spent = settle(job, job.tenant, tokens)
+    settle(job, job.tenant, tokens)
     redis.call('HSET', key('job', id), 'holds', 0, 'charged', tokens, 'allowance', generated + ALLOWANCE_STEP)
-    if is_spent then
-      fail_overspent(id)
+    if not has_unreserved_tokens(job.tenant) then
+      finish(id, 'failed', nil, failure_of('budget_spent',
+        "it outgrew its estimate, and its tenant's budget had no more tokens for it: set max_tokens"))
       refused[#refused + 1] = { id, job.fence, 'fenced', 0 }
     end
   end

@@ -60,7 +60,7 @@ local function finish(id, state, output, failure)
   local record = key('job', id)
   local job = load(id, 'state', 'base', 'model', 'priority', 'created', 'started', 'prefix', 'size',
     'worker', 'crashes', 'fingerprint', 'key', 'result_ttl', 'log_ttl', 'fence', 'history',
-    'widest', 'reserved', 'tenant', 'pool', 'progress', 'holds', 'charged', 'footprint',
+    'widest', 'reserved', 'tenant', 'pool', 'progress', 'holds', 'spare', 'charged', 'footprint',
     unpack(FOLLOW_UP_FIELDS))
   spend(FINISH_COST + (job.size or 0) / 2) -- freeing a request takes time too
   redis.call('ZREM', key('leases'), id)
@@ -92,8 +92,7 @@ local function finish(id, state, output, failure)
     redis.call('HSET', record, 'error', failure)
   end
   redis.call('HDEL', record, 'fence', 'prefix', 'size', 'sequences', 'due', 'deadline', 'history',
-    'reserved', 'pool', 'formatter', 'strikes', 'reached', 'holds', 'charged', 'allowance',
-    'overspent')
+    'reserved', 'pool', 'formatter', 'strikes', 'reached', 'holds', 'spare', 'charged', 'allowance')
   count_usage(job, generated)
   redis.call('UNLINK', key('ahead', id))
   retain(job, state, output)
@@ -108,16 +107,9 @@ local function failure_of(code, message)
   return cjson.encode({ code = code, message = message })
 end
 
-local function fail_overspent(id)
-  finish(id, 'failed', nil, failure_of('budget_spent', "its tenant's token budget was used up"))
-end
-
 -- For a job that is `due`.
 local function expire(id)
-  local job = load(id, 'started', 'overspent')
-  if job.overspent then
-    return fail_overspent(id)
-  end
+  local job = load(id, 'started')
   finish(id, 'expired', nil, failure_of('timeout', job.started
     and 'its timeout ran out before it finished' or 'its timeout ran out in the queue'))
 end

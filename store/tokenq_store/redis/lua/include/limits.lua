@@ -1,9 +1,11 @@
 -- Holds tenants to their limits.
 --
 -- A job is let in on an estimate of its tokens, which its tenant then `holds`, and is settled when
--- it ends. One that outgrows its `allowance` of output tokens is settled as it goes.
--- `meter:<tenant>` has the sum that is `held`, the time until which its tokens a minute are `paid`
--- for, and while a budget is used up, `spent_until`.
+-- it ends. Nothing takes those from it. With no max_tokens the estimate is a guess: past that
+-- `allowance` of output tokens it is settled as it goes, and gets only what no other job holds. So
+-- that there is some, it also keeps as many again `spare`, which no new job can have.
+-- `meter:<tenant>` has the sums that are `held` and `spare`, and the time until which its tokens a
+-- minute are `paid` for.
 --include queue usage archive
 local MINUTE = 60 * SECOND
 local known_limits = {}
@@ -16,12 +18,17 @@ local function limits_of(tenant)
   return known_limits[tenant]
 end
 
--- Negative amounts give back. A meter that is off, as jobs were removed by hand, lasts a day.
-local function add_to_meter(tenant, held, tokens)
-  local meter, rate = key('meter', tenant), (limits_of(tenant) or {}).tokens_per_minute
-  if redis.call('HINCRBY', meter, 'held', ('%d'):format(held)) < 0 then
-    redis.call('HDEL', meter, 'held')
+local function add_to_sum(meter, field, tokens)
+  if tokens ~= 0 and redis.call('HINCRBY', meter, field, ('%d'):format(tokens)) < 0 then
+    redis.call('HDEL', meter, field)
   end
+end
+
+-- Negative amounts give back. A meter that is off, as jobs were removed by hand, lasts a day.
+local function add_to_meter(tenant, held, spare, tokens)
+  local meter, rate = key('meter', tenant), (limits_of(tenant) or {}).tokens_per_minute
+  add_to_sum(meter, 'held', held)
+  add_to_sum(meter, 'spare', spare)
   if rate then
     local paid = math.max(redis.call('HGET', meter, 'paid') or 0, now) + tokens / rate * MINUTE
     redis.call('HSET', meter, 'paid', math.floor(paid))
@@ -29,16 +36,19 @@ local function add_to_meter(tenant, held, tokens)
   redis.call('EXPIRE', meter, 86400)
 end
 
--- The longest period whose budget has no room beside these tokens, and what was spent in it.
+-- The longest period whose budget has no room beside these tokens.
 local function full_period(tenant, held)
   local limits = limits_of(tenant) or {}
   for i = 2, 1, -1 do
     local period = periods()[i]
-    local spent = limits[period.limit] and spent_in(period, tenant)
-    if spent and spent + held >= limits[period.limit] then
-      return period, spent
+    if limits[period.limit] and spent_in(period, tenant) + held >= limits[period.limit] then
+      return period
     end
   end
+end
+
+local function has_unreserved_tokens(tenant)
+  return not full_period(tenant, redis.call('HGET', key('meter', tenant), 'held') or 0)
 end
 
 local function rank_of(priority)
@@ -74,9 +84,9 @@ local function limit_refusal(tenant, limits, model, priority)
   if refusal then
     return refusal
   end
-  local held, paid = unpack(redis.call('HMGET', key('meter', tenant), 'held', 'paid'))
+  local held, spare, paid = unpack(redis.call('HMGET', key('meter', tenant), 'held', 'spare', 'paid'))
   held, paid = tonumber(held) or 0, tonumber(paid) or 0
-  local period = full_period(tenant, held)
+  local period = full_period(tenant, held + (spare or 0))
   if period then
     local spent = full_period(tenant, 0)
     period = spent or period
@@ -93,28 +103,24 @@ local function limit_refusal(tenant, limits, model, priority)
 end
 
 -- For a job that has been let in, with its estimated tokens.
-local function hold(id, tenant, limits, prompt, output)
+local function hold(id, tenant, limits, prompt, output, is_guess)
   limits.queued = limits.queued and limits.queued + 1
   if limits.tokens_per_minute or limits.tokens_per_day or limits.tokens_per_month then
-    redis.call('HSET', key('job', id), 'holds', prompt + output, 'allowance', output)
-    add_to_meter(tenant, prompt + output, prompt + output)
+    redis.call('HSET', key('job', id), 'holds', prompt + output,
+      unpack(is_guess and { 'allowance', output, 'spare', output } or {}))
+    add_to_meter(tenant, prompt + output, is_guess and tonumber(output) or 0, prompt + output)
   end
 end
 
--- Charges for the `tokens` that a job has used so far. It is loaded with `holds` and `charged`.
--- Returns whether that leaves a budget used up.
+-- Charges for the `tokens` that a job has used so far. It is loaded with `holds` and `charged`,
+-- and with `spare` to give that back.
 local function settle(job, tenant, tokens)
   local more = tokens - (job.charged or 0)
   if more ~= 0 then
     add_spent(tenant, more)
   end
   if job.holds then
-    add_to_meter(tenant, -job.holds, more - job.holds)
-    local period = full_period(tenant, 0)
-    if period then
-      redis.call('HSET', key('meter', tenant), 'spent_until', ('%d'):format(period.ends * DAY))
-    end
-    return period ~= nil
+    add_to_meter(tenant, -job.holds, -(job.spare or 0), more - job.holds)
   end
 end
 

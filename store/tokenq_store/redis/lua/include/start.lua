@@ -2,7 +2,7 @@
 --include announce doubt ahead needs
 local START_COST = 2048
 local START_FIELDS = { 'state', 'priority', 'started', 'size', 'sequences', 'crashes', 'progress',
-  'due', 'deadline', 'history', 'runs', 'cached', 'holds' }
+  'due', 'deadline', 'history', 'runs', 'cached' }
 for _, fields in ipairs({ QUEUE_FIELDS, NEED_FIELDS }) do
   for _, field in ipairs(fields) do
     START_FIELDS[#START_FIELDS + 1] = field
