@@ -1,29 +1,23 @@
 """A gateway process on a stack, and a reader of its event streams."""
 
 import json
-import sys
-from contextlib import suppress
 
 import httpx
 
-from harness.processes import Process, free_port
+from harness.processes import free_port
+from tokenq.dev import parts
 
-COMMAND = [sys.executable, "-c", "from tokenq.cli import main; main()", "gateway"]
 
-
-class Gateway(Process):
+class Gateway(parts.Gateway):
     """`settings` become its TOKENQ_* variables. It ends with the stack."""
 
     def __init__(self, stack, port=None, **settings):
-        self.port = port or free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
-        log = stack.folder / f"gateway-{self.port}.log"
+        port, self._clients = port or free_port(), []
         env = stack.env(**{"data_dir": stack.folder} | settings)
-        super().__init__([*COMMAND, "--port", self.port], log, env)
+        super().__init__(stack.client, port, stack.folder / f"gateway-{port}.log", env)
         stack.own(self)
-        self._clients = []
         self.http = self.client()
-        self.wait_for(self._answers, timeout=60)
+        self.wait_until_ready()
 
     def client(self, key=None):
         headers = {"authorization": f"Bearer {key}"} if key else {}
@@ -44,10 +38,6 @@ class Gateway(Process):
         for client in self._clients:
             client.close()
         super().kill()
-
-    def _answers(self):
-        with suppress(httpx.TransportError):
-            return self.http.get("/health")
 
 
 def data_of(response):

@@ -10,6 +10,7 @@ from pathlib import Path
 import redis
 
 from harness.processes import Process, free_port, wait_until
+from tokenq.dev import local_redis
 
 SERVER = os.environ.get("TEST_REDIS_SERVER", "redis-server")
 
@@ -27,8 +28,7 @@ class RedisServer:
 
     def start(self):
         """Also starts it again after `kill`, with its data."""
-        argv = "sh", "-c", 'trap "" XFSZ; exec "$@"', "sh", *self._argv()  # for `disk_full`
-        self.process = Process(argv, self.folder / "redis.log")
+        self.process = self._launch()
         self.process.wait_for(self._answers, timeout=60)
 
     def kill(self):
@@ -63,6 +63,7 @@ class RedisServer:
     @contextmanager
     def disk_full(self):
         """No file of it can grow, so it fails to write its append-only file."""
+        # It survives SIGXFSZ, which the Python that became it had ignored.
         before = resource.prlimit(self.process.pid, resource.RLIMIT_FSIZE)
         resource.prlimit(self.process.pid, resource.RLIMIT_FSIZE, (0, before[1]))
         try:
@@ -78,13 +79,11 @@ class RedisServer:
     def __exit__(self, *exc_info):
         self.kill()
 
-    def _argv(self):
-        argv = [SERVER, "--bind", self.host, "--port", self.port, "--dir", self.folder]
-        argv += ["--appendonly", "yes", "--save", "", "--maxmemory-policy", "noeviction"]
-        argv += ["--maxmemory", "4gb"]
+    def _launch(self):
         # Like `always`, this writes before it answers, so that `kill` loses nothing. It only
         # does not wait for the disk. `everysec` holds writes back while the disk is slow.
-        return [*argv, "--appendfsync", "no", *self.options]
+        lines = [f"bind {self.host}", "appendfsync no"]
+        return local_redis.launch(self.folder, self.port, 4 * 2**30, lines, self.options, SERVER)
 
     def _answers(self):
         try:
@@ -96,10 +95,11 @@ class RedisServer:
 
 
 class _Sentinel(RedisServer):
-    def _argv(self):
+    def _launch(self):
         config = self.folder / "sentinel.conf"
         config.write_text("\n".join([f"bind {self.host}", f"port {self.port}", *self.options, ""]))
-        return [SERVER, config, "--sentinel", "--dir", self.folder]
+        argv = [SERVER, config, "--sentinel", "--dir", self.folder]
+        return Process(argv, self.folder / "redis.log")
 
 
 class SentinelGroup(ExitStack):

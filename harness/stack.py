@@ -1,44 +1,25 @@
 """Workers and clients that share one Redis and one key prefix."""
 
-import json
-import sys
 from pathlib import Path
 from secrets import token_hex
 
-from harness.processes import Process, clean_env
+from harness.processes import clean_env
 from tokenq import AsyncClient, Client
+from tokenq.dev import parts
 
-FAKE = "tokenq_worker.engines.fake:load"
 MODEL = "scripted"
 
 
-class Worker(Process):
+class Worker(parts.Worker):
     def __init__(self, stack, model, flags, settings, environment):
-        self.name, self.model, self._stack = f"worker-{token_hex(3)}@test", model, stack
-        argv = [sys.executable, "-m", "tokenq_worker", "--model", model, *flags]
+        self.name, self.model = f"worker-{token_hex(3)}@test", model
         env = stack.env(name=self.name, **settings) | (environment or {})
-        super().__init__(argv, stack.folder / f"{self.name}.log", env)
-
-    def report(self):
-        """What it last told Redis, or None."""
-        workers = (worker for model in self._stack.client.models() for worker in model.workers)
-        return next((worker for worker in workers if worker.name == self.name), None)
+        log = stack.folder / f"{self.name}.log"
+        super().__init__(stack.client, ["--model", model, *flags], log, env)
 
     def wait_for_phase(self, phase, timeout=60):
         self.wait_for(lambda: getattr(self.report(), "phase", None) == phase, timeout)
         return self
-
-
-class Archiver(Process):
-    def __init__(self, stack, flags, settings):
-        self._stack = stack
-        argv = [sys.executable, "-m", "tokenq", "archiver", *flags]
-        env = stack.env(**{"data_dir": stack.folder} | settings)
-        super().__init__(argv, stack.folder / f"archiver-{token_hex(3)}.log", env)
-
-    def is_ready(self):
-        reports = getattr(self._stack.client.archive(), "archivers", [])
-        return any(r.name.endswith(f":{self.pid}") and not r.problem for r in reports)
 
 
 class Stack:
@@ -60,27 +41,23 @@ class Stack:
     def env(self, **settings):
         """The environment for a tokenq program on this stack."""
         settings = {"redis_url": self.url, "prefix": self.prefix} | settings
-        return clean_env(
-            **{
-                f"TOKENQ_{name.upper()}": json.dumps(v) if isinstance(v, dict | list) else v
-                for name, v in settings.items()
-            }
-        )
+        return clean_env(**parts.variables(**settings))
 
     def worker(self, *flags, model=MODEL, wait=True, **settings):
-        """A real Celery worker with the fake engine. `flags` go to the engine."""
-        return self.real_worker(model, *flags, wait=wait, **{"engine": FAKE} | settings)
+        """With the fake engine, or an `engine` that wraps it. Its text is `expected_text`."""
+        fake = ["--fill"] if settings.get("engine") else ["--fake", "--fill"]
+        return self.real_worker(model, *fake, *flags, wait=wait, **settings)
 
     def real_worker(self, model, *flags, wait=True, environment=None, **settings):
         worker = self.own(Worker(self, model, flags, settings, environment))
-        return worker.wait_for_phase("ready", timeout=400) if wait else worker
+        return worker.wait_until_ready(timeout=400) if wait else worker
 
     def archiver(self, *flags, wait=True, **settings):
         """With SQLite in the stack's folder, unless it is given a `database_url`."""
-        archiver = self.own(Archiver(self, flags, settings))
-        if wait:
-            archiver.wait_for(archiver.is_ready, timeout=60)
-        return archiver
+        env = self.env(**{"data_dir": self.folder} | settings)
+        log = self.folder / f"archiver-{token_hex(3)}.log"
+        archiver = self.own(parts.Archiver(self.client, flags, log, env))
+        return archiver.wait_until_ready() if wait else archiver
 
     def own(self, process):
         """Ends the process when the stack closes."""

@@ -8,6 +8,7 @@ from harness.processes import free_port
 from harness.redis_server import RedisServer
 from harness.stack import Stack
 from tests.support.blocking import Blocking
+from tokenq.testing import FakeStack
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -61,6 +62,20 @@ def served(redis_server, tmp_path_factory):
     with Stack(redis_server.url, tmp_path_factory.mktemp("served")) as stack:
         stack.worker(formatters=["tests.support.formatters"])
         yield stack
+
+
+@pytest.fixture(scope="session")
+def fake_stack():
+    with FakeStack(embedding_models=["embedder"]) as stack:
+        yield stack
+
+
+@pytest.fixture
+def fake(fake_stack):
+    """What `tokenq.testing` gives to apps, with its gateway at `fake.url`."""
+    fake_stack.start(gateway=True)
+    yield fake_stack
+    fake_stack.reset()
 
 
 @pytest.fixture(scope="session")

@@ -17,7 +17,7 @@ def run(flags, requests, redis_url=None):
 
 
 async def _run(flags, requests, redis):
-    engine = await fake.load("scripted", flags)
+    engine = await fake.load("scripted", ["--fill", *flags])
 
     async def stream(job_id, request):
         tokens = 0

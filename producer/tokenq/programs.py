@@ -14,7 +14,7 @@ WRONG_DATABASE = 9
 
 # Part: the modules by which to tell that it is there, and the extra to ask for.
 _EXTRAS = {
-    "worker": (("celery", "structlog"), "[gpu] or [cpu]"),
+    "worker": (("celery", "structlog"), "[gpu], [cpu] or [fake]"),
     "flower": (("celery", "flower"), "[flower]"),
     "gateway": (("fastapi", "jwt", "python_multipart", "uvicorn"), "[gateway]"),
     "archiver": (("alembic", "psycopg", "sqlalchemy"), "[archive]"),
@@ -35,6 +35,12 @@ def require(part: str) -> None:
         )
 
 
+def command_of(name: str) -> list[str]:
+    """What runs `tokenq NAME` with this Python."""
+    module = [PROGRAMS[name]] if name in PROGRAMS else ["tokenq", name]
+    return [sys.executable, "-P", "-m", *module]
+
+
 def become(program: str, arguments: list[str]) -> NoReturn:
     require(program)
-    os.execv(sys.executable, [sys.executable, "-P", "-m", PROGRAMS[program], *arguments])
+    os.execv(sys.executable, [*command_of(program), *arguments])

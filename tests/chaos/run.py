@@ -6,7 +6,7 @@ from contextlib import closing
 
 from harness.postgres import PostgresServer
 from harness.redis_server import RedisServer
-from harness.stack import FAKE, MODEL, Stack
+from harness.stack import MODEL, Stack
 from tests.chaos import archive, checker, endpoint
 from tests.chaos.fleet import FAULTS, Fleet
 from tests.chaos.readers import PATIENCE, RawSubscriber, Readers
@@ -23,7 +23,7 @@ def run_chaos(
     rng = random.Random(seed)
     planned = [plan(number, rng) for number in range(jobs)]
     schedule = [fault for _ in range(faults) for fault in rng.sample(kinds, len(kinds))][:faults]
-    engine = "tests.chaos.unfenced:load" if unfenced else FAKE
+    engine = "tests.chaos.unfenced:load" if unfenced else ""
     with (
         RedisServer(folder / "redis") as server,
         PostgresServer(folder) as postgres,

@@ -13,7 +13,7 @@ import pytest
 import redis
 
 from harness.processes import ROOT, Process, free_port
-from harness.stack import FAKE, MODEL
+from harness.stack import MODEL
 from tests.support import batches
 from tokenq_worker.__main__ import _parse
 from tokenq_worker.engines.fake import expected_text
@@ -189,6 +189,7 @@ def test_the_services_serve_a_job_with_their_own_commands(config, stack, install
             TOKENQ_FLOWER_PASSWORD=flower_password,
             TOKENQ_API_KEYS=f"other,{key}",
             TOKENQ_MODEL=MODEL,
+            WORKER_FLAGS=f"--fake --fill --model {MODEL}",
         )
     )
     # What the Dockerfiles install, but for vLLM.
@@ -200,8 +201,7 @@ def test_the_services_serve_a_job_with_their_own_commands(config, stack, install
     for names in (["redis"], ["worker", "archiver", "flower", "gateway"]):
         for name in names:
             assert not host.healthy(found[name], programs[name])
-            extra = {"TOKENQ_ENGINE": FAKE, "PYTHONPATH": str(ROOT)} if name == "worker" else {}
-            running[name] = host.start(found[name], programs[name], **extra)
+            running[name] = host.start(found[name], programs[name])
         for name in names:
             running[name].wait_for(lambda n=name: host.healthy(found[n], programs[n]), 120)
 

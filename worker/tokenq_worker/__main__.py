@@ -9,6 +9,7 @@ from pydantic import Field, ValidationError
 from pydantic_settings import SettingsError
 
 from tokenq_schemas.errors import TokenqError, describe
+from tokenq_schemas.replies import FAKE_MODEL
 from tokenq_worker import logs
 from tokenq_worker.engines.vllm import machine
 from tokenq_worker.flags import read_flags, split_flags
@@ -20,6 +21,9 @@ _USAGE_ERROR = 2
 class _Arguments(WorkerSettings):
     """Run jobs on one vLLM engine. Any other flag goes to the engine, as on `vllm serve`."""
 
+    fake: bool = Field(
+        default=False, description="Answer with no model, as --model or else as `fake`."
+    )
     pool: str = Field(default="threads", exclude=True)
 
 
@@ -45,6 +49,11 @@ def _parse(argv: list[str]) -> tuple[_Arguments, list[str]]:
             f"the {arguments.pool} pool cannot share one engine among jobs: leave out --pool, and"
             " start more workers to use more GPUs"
         )
+    if arguments.fake:
+        arguments.engine = "tokenq_worker.engines.fake:load"
+        # Not TOKENQ_MODEL, with which it would take the real jobs of a fleet by mistake.
+        if not any(word.partition("=")[0] == "--model" for word in words):
+            arguments.model = FAKE_MODEL
     return arguments, engine_flags
 
 

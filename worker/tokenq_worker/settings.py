@@ -55,7 +55,7 @@ class WorkerSettings(Settings):
     log_format: Literal["auto", "json", "text"] = "auto"
     """`auto` is text on a terminal and JSON lines elsewhere."""
     engine: str = "tokenq_worker.engine:load"
-    """The function that loads the engine; tests and benchmarks name a fake one."""
+    """The function that loads the engine."""
 
     @field_validator("webhook_secret")
     @classmethod

@@ -10,8 +10,10 @@ import typer
 from tokenq.cli.common import DataDir, Prefix, RedisUrl, given
 from tokenq.dev import DEFAULT_MODEL, DevStack, print_summary
 from tokenq.terminal import note, write
+from tokenq_schemas.replies import FAKE_MODEL
 from tokenq_schemas.settings import Settings
 from tokenq_store.database.settings import ArchiverSettings
+from tokenq_store.redis.address import Address
 
 _LEAST_MEMORY = 8 * 2**20
 
@@ -31,6 +33,9 @@ def dev(
     model: Annotated[
         str | None, typer.Option(metavar="NAME", help=f"Default: TOKENQ_MODEL, or {DEFAULT_MODEL}.")
     ] = None,
+    fake: Annotated[
+        bool, typer.Option("--fake", help="Answer with no model, for working on an app.")
+    ] = False,
     gateway_port: Annotated[
         int, typer.Option(min=0, max=65535, metavar="PORT", help="0 picks a free one.")
     ] = 8000,
@@ -68,10 +73,12 @@ def dev(
     """
     flags = given(model=model, data_dir=data_dir, redis_url=redis_url, prefix=prefix)
     settings = ArchiverSettings(**flags)
+    if fake:
+        _keep_apart(settings, model)
     stack = DevStack(
         settings.data_dir,
-        model=settings.model or DEFAULT_MODEL,
-        worker_flags=worker_flags or (),
+        model=settings.model or (FAKE_MODEL if fake else DEFAULT_MODEL),
+        worker_flags=["--fake"] * fake + (worker_flags or []),
         redis_url=settings.redis_url,
         redis_memory=redis_memory,
         prefix=settings.prefix,
@@ -89,6 +96,14 @@ def dev(
         except KeyboardInterrupt:
             with suppress(OSError):  # after SIGHUP there is no terminal
                 note("stopping")
+
+
+def _keep_apart(settings: ArchiverSettings, model: str | None) -> None:
+    """So that real jobs get no fake answers, and real archives hold none."""
+    if Address.parse(settings.redis_url).is_up():
+        settings.model = model
+    else:
+        settings.data_dir, settings.database_url = settings.data_dir / "fake", None
 
 
 def _first_command(stack: DevStack) -> str:

@@ -1,15 +1,20 @@
-"""One program of the stack, and the ports that such programs listen on."""
+"""A program that the stack or a test starts, the ports that it listens on, and waiting for it."""
 
 import os
 import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from tokenq_schemas.errors import TokenqError
+
+T = TypeVar("T")
 
 LOOPBACK = "127.0.0.1"
 _WRAPPER = Path(__file__).with_name("end_with_parent.py")
@@ -17,61 +22,104 @@ _TAIL_BYTES = 4096
 
 
 class Child:
-    """Its output goes to a log file. It has its own session, so Ctrl-C reaches only the parent."""
+    """Its output is added to a log. It has its own session, so Ctrl-C reaches only the parent."""
 
     def __init__(
         self,
-        name: str,
-        command: Sequence[str],
-        folder: Path,
+        label: str,
+        argv: Iterable[object],
+        log_path: Path,
         env: Mapping[str, str] | None = None,
-        when_orphaned: signal.Signals = signal.SIGKILL,
+        when_orphaned: int = signal.SIGKILL,
     ) -> None:
-        self.name = name
-        self.log = folder / f"{name.lower()}.log"
-        wrapper = [sys.executable, "-I", "-S", str(_WRAPPER), str(os.getpid()), str(when_orphaned)]
-        self.log.write_bytes(b"")
-        with self.log.open("ab") as log:
-            self._process = subprocess.Popen(
-                [*wrapper, *command],
+        self.label, self.log_path = label, log_path
+        if threading.current_thread() is not threading.main_thread():
+            when_orphaned = 0  # Linux would send the signal when this thread ends
+        wrapper = [sys.executable, "-I", "-S", _WRAPPER, os.getpid(), int(when_orphaned)]
+        with log_path.open("ab") as log:
+            self.popen = subprocess.Popen(
+                [str(word) for word in (*wrapper, *argv)],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 env=env,
                 start_new_session=True,
             )
-        self.pid = self._process.pid
+        self.pid = self.popen.pid
+
+    @property
+    def log(self) -> str:
+        return self.log_path.read_text(errors="replace")
 
     def last_words(self) -> str:
-        with self.log.open("rb") as log:
-            log.seek(max(self.log.stat().st_size - _TAIL_BYTES, 0))
+        with self.log_path.open("rb") as log:
+            log.seek(max(self.log_path.stat().st_size - _TAIL_BYTES, 0))
             lines = log.read().decode(errors="replace").strip().splitlines()
         return lines[-1] if lines else ""
 
     @property
-    def exit_code(self) -> int | None:
-        return self._process.poll()
+    def alive(self) -> bool:
+        return self.popen.poll() is None
 
     def check(self) -> None:
         """Raises if it has ended."""
-        if (code := self.exit_code) is None:
+        if (code := self.popen.poll()) is None:
             return
         if code < 0:
             how = f"was killed by signal {-code} ({signal.strsignal(-code)})"
         else:
             how = f"exited with code {code}: {self.last_words():.500}"
-        raise TokenqError(f"{self.name} {how} (its log is {self.log})")
+        raise TokenqError(f"{self.label} {how} (its log is {self.log_path})")
+
+    def wait_for(self, condition: Callable[[], T | None], timeout: float = 30) -> T:
+        """Like `wait_until`, but fails at once, with the log, if the program ends first."""
+
+        def look() -> T | None:
+            if not (value := condition()):
+                try:
+                    self.check()
+                except TokenqError as error:
+                    error.add_note(self.log[-_TAIL_BYTES:])
+                    raise
+            return value
+
+        return wait_until(look, timeout, f"{self.label}; see {self.log_path}")
+
+    def signal(self, signum: int) -> None:
+        self.popen.send_signal(signum)
+
+    def wait(self, timeout: float = 30) -> int:
+        return self.popen.wait(timeout)
 
     def stop(self, seconds: float) -> None:
-        """Asks first. After `seconds`, or at a second Ctrl-C, kills it and what it started."""
-        self._process.terminate()
+        """Asks first, and kills it after `seconds` or at a second Ctrl-C."""
+        self.popen.terminate()
         try:
             with suppress(subprocess.TimeoutExpired):
-                self._process.wait(seconds)
+                self.wait(seconds)
         finally:
-            if self._process.poll() is None:
+            self.kill()
+
+    def kill(self) -> None:
+        """Ends it and what it started."""
+        if self.alive:
+            with suppress(ProcessLookupError):
                 os.killpg(self.pid, signal.SIGKILL)
-                self._process.wait()
+        self.popen.wait()
+
+
+def wait_until(condition: Callable[[], T | None], timeout: float = 30, what: object = None) -> T:
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {timeout} s for {what or condition}")
+        time.sleep(0.01)
+    return value
+
+
+def free_port() -> int:
+    return claim_port(0, "a server", "close some connections")
 
 
 def claim_port(port: int, user: str, remedy: str) -> int:

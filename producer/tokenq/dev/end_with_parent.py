@@ -1,7 +1,7 @@
 """Given `PARENT_PID SIGNAL COMMAND...`, becomes a command that cannot outlive its parent.
 
-Linux sends it the signal however the parent ends, SIGKILL included. This is a program because the
-parent has threads, and so may run no Python between fork and exec.
+Linux sends it the signal however the parent ends, SIGKILL included; 0 is none. This is a program
+because the parent has threads, and so may run no Python between fork and exec.
 """
 
 import ctypes
@@ -15,4 +15,4 @@ if __name__ == "__main__":
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(int(signum)))
     if os.getppid() == int(parent):  # or it has ended already
-        os.execv(command[0], command)
+        os.execvp(command[0], command)

@@ -3,10 +3,11 @@
 import os
 import shutil
 import signal
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from tokenq.dev.child import LOOPBACK, Child, claim_port
+from tokenq.dev.child import LOOPBACK, Child, claim_port, free_port
 from tokenq_schemas.errors import TokenqError
 from tokenq_store.redis.address import Address
 
@@ -25,42 +26,54 @@ def default_memory() -> int:
 
 def start(url: str | None, folder: Path, memory: int) -> tuple[Child, str]:
     """Starts it at `url` if that is on loopback, else on a free port. Returns its URL too."""
-    program = shutil.which("redis-server")
-    if program is None:
-        raise TokenqError(
-            "redis-server is not on PATH: install it (apt install redis-server), or point"
-            " TOKENQ_REDIS_URL at a Redis that is running"
-        )
     options = Address.parse(url).options if url else {}
-    remedy = "name another in TOKENQ_REDIS_URL"
     if url and url.startswith("redis://") and options.get("host") in (LOOPBACK, "localhost"):
+        remedy = "name another in TOKENQ_REDIS_URL"
         port = claim_port(options.get("port", _STANDARD_PORT), "Redis", remedy)
     else:
-        port, options = claim_port(0, "Redis", remedy), {}
+        port, options = free_port(), {}
         url = f"redis://{LOOPBACK}:{port}/0"
+    lines = [f"databases {max(16, options.get('db', 0) + 1)}"]
+    if password := options.get("password"):
+        user = options.get("username", "default")
+        lines += ["user default off"] if user != "default" else []
+        lines += [f"user {_quoted(user)} on {_quoted('>' + password)} ~* &* +@all"]
+    return launch(folder, port, memory, lines), url
 
+
+def launch(
+    folder: Path,
+    port: int,
+    memory: int,
+    lines: Sequence[str] = (),
+    flags: Sequence[object] = (),
+    program: str = "redis-server",
+) -> Child:
+    """`lines` are added to its settings, and `flags` override them."""
+    if shutil.which(program) is None:
+        raise TokenqError(
+            f"{program} is not on PATH: install it (apt install redis-server), or point"
+            " TOKENQ_REDIS_URL at a Redis that is running"
+        )
     data = folder / "redis"
     data.mkdir(exist_ok=True)
     lines = [
         f"bind {LOOPBACK}",
         f"port {port}",
         f"dir {_quoted(str(data))}",
-        f"databases {max(16, options.get('db', 0) + 1)}",
         "appendonly yes",
         'save ""',
         f"maxmemory {memory}",
         "maxmemory-policy noeviction",
         "lazyfree-lazy-expire yes",
+        *lines,
     ]
-    if password := options.get("password"):
-        user = options.get("username", "default")
-        lines += ["user default off"] if user != "default" else []
-        lines += [f"user {_quoted(user)} on {_quoted('>' + password)} ~* &* +@all"]
-    config = folder / "redis.conf"  # not flags, which would show the password to `ps`
+    config = folder / "redis.conf"  # not flags, which would show a password to `ps`
     config.touch(mode=0o600)
     config.write_text("\n".join(lines) + "\n")
     # On SIGTERM it writes its last second of data before it exits.
-    return Child("Redis", [program, str(config)], folder, when_orphaned=signal.SIGTERM), url
+    argv = [program, config, *flags]
+    return Child("Redis", argv, folder / "redis.log", when_orphaned=signal.SIGTERM)
 
 
 def _quoted(text: str) -> str:

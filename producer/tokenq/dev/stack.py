@@ -4,23 +4,23 @@ import fcntl
 import os
 import secrets
 import signal
-import socket
-import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from functools import partial
 from pathlib import Path
-from typing import NoReturn, Self
+from typing import NoReturn, Self, TypeVar
 
 from tokenq.client import Client
 from tokenq.dev import local_redis
-from tokenq.dev.child import LOOPBACK, Child, claim_port, is_listening
+from tokenq.dev.child import LOOPBACK, Child, claim_port
+from tokenq.dev.parts import Archiver, Environment, Flower, Gateway, Server, Worker, variables
 from tokenq.dev.progress import Progress
 from tokenq.programs import WRONG_DATABASE, require
 from tokenq.terminal import note, size
 from tokenq_schemas.errors import TokenqError
 from tokenq_store.redis.address import Address, is_loopback
+
+C = TypeVar("C", bound=Child)
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -28,7 +28,7 @@ _USUAL_PREFIX = "tokenq"
 _WORKER_DEFAULTS = {"TOKENQ_GRACE": "2", "TOKENQ_LOG_FORMAT": "text"}
 """A short grace, as jobs that are handed back go on at the next start."""
 _SECONDS_TO_STOP = 30
-_SECONDS_BETWEEN_LOOKS = 0.1
+_SECONDS_BETWEEN_LOOKS = 0.02
 
 
 def _is_on_this_machine(redis_url: str) -> bool:
@@ -95,7 +95,8 @@ class DevStack:
     def watch(self) -> NoReturn:
         """Until a child ends, which raises."""
         while True:
-            self._pause()
+            self._check_children()
+            time.sleep(10 * _SECONDS_BETWEEN_LOOKS)
 
     def _end_on_signals(self) -> None:
         for signum in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -132,6 +133,7 @@ class DevStack:
         if wanted and not self._owns_redis:
             self.redis_url, origin = wanted, "already running"
         else:
+            self._new_log("redis")
             server, self.redis_url = local_redis.start(wanted, self.folder, self._redis_memory)
             self._adopt(server)
             self._wait("Starting Redis", server, Address.parse(self.redis_url).is_up)
@@ -144,29 +146,30 @@ class DevStack:
 
     def _start_programs(self) -> None:
         archiver = self._start_archiver()  # first, so that it stops after the worker
-        worker = self._run("worker", ["--model", self.model, *self._worker_flags], _WORKER_DEFAULTS)
-        if archiver:  # a new Redis must know of the archive before the gateway takes a job
-            self._wait_for_archiver(archiver)
+        flags, env = ["--model", self.model, *self._worker_flags], self._env(_WORKER_DEFAULTS)
+        worker = self._adopt(Worker(self.client, flags, self._new_log("worker"), env))
         given = os.environ.get("TOKENQ_FLOWER_PASSWORD")
         password = given or secrets.token_urlsafe(12)
         secret = "the password in TOKENQ_FLOWER_PASSWORD" if given else f"password {password}"
-        details = {"flower": f" (user tokenq, {secret})", "gateway": "/v1"}
-        servers = {
-            port: self._run(
-                name,
-                ["--host", LOOPBACK, "--port", str(port)],
-                {"TOKENQ_FLOWER_PASSWORD": password},
-            )
-            for name, port in self._ports.items()
-        }
-        self._wait(f"Loading {self.model}", worker, lambda: self._is_ready(worker))
-        for port, server in servers.items():
-            self._wait(f"Starting {server.name}", server, partial(is_listening, port))
-        for name, port in self._ports.items():
-            self.summary[name.title()] = f"http://{LOOPBACK}:{port}{details[name]}"
+        env = self._env({"TOKENQ_FLOWER_PASSWORD": password})
+        servers = self._start_server(Flower, env, f" (user tokenq, {secret})")
+        if archiver:  # a new Redis must know of the archive before the gateway takes a job
+            self._wait_for_archiver(archiver)
+        servers += self._start_server(Gateway, self._env({}), "/v1")
+        self._wait(f"Loading {self.model}", worker, worker.is_ready)
+        for server in servers:
+            self._wait(f"Starting {server.label}", server, server.is_ready)
         self.summary |= {"Model": self.model, "Logs": str(self.folder)}
 
-    def _start_archiver(self) -> Child | None:
+    def _start_server(self, kind: type[Server], env: Environment, detail: str) -> list[Server]:
+        """None if it is not installed."""
+        if (port := self._ports.get(kind.command)) is None:
+            return []
+        server = self._adopt(kind(self.client, port, self._new_log(kind.command), env))
+        self.summary[server.label] = server.url + detail
+        return [server]
+
+    def _start_archiver(self) -> Archiver | None:
         if not self._wants_archiver:
             self.summary["Archive"] = "no archiver was started"
             return None
@@ -181,7 +184,7 @@ class DevStack:
             return None
         if not self._owns_redis and self.client.archive() is None:
             self._cleanup.callback(self._forget_unused_archive)
-        return self._run("archiver", [], {}, when_orphaned=signal.SIGTERM)
+        return self._adopt(Archiver(self.client, [], self._new_log("archiver"), self._env({})))
 
     def _forget_unused_archive(self) -> None:
         """So that a start that came to nothing does not tie the user's Redis to this folder."""
@@ -189,60 +192,52 @@ class DevStack:
             if (status := client.archive()) and not (status.stored or status.deletes):
                 client.forget_archive()
 
-    def _wait_for_archiver(self, archiver: Child) -> None:
-        name = f"{socket.gethostname()}:{archiver.pid}"
-
-        def has_started() -> bool:
-            if archiver not in self._children:
-                return True
-            status = self.client.archive()
-            return bool(status and any(a.name == name and not a.problem for a in status.archivers))
-
-        self._wait("Starting the archiver", archiver, has_started)
+    def _wait_for_archiver(self, archiver: Archiver) -> None:
+        self._wait(
+            "Starting the archiver",
+            archiver,
+            lambda: archiver not in self._children or archiver.is_ready(),
+        )
         if archiver in self._children:
             local = f"SQLite in {self._data_dir / 'archive'}"
             self.summary["Archive"] = "at TOKENQ_DATABASE_URL" if self._database_url else local
         else:
             self.summary["Archive"] = (
-                f"no archiver: the database is not this fleet's; see {archiver.log}"
+                f"no archiver: the database is not this fleet's; see {archiver.log_path}"
             )
 
-    def _run(
-        self,
-        command: str,
-        flags: Sequence[str],
-        defaults: dict[str, str],
-        when_orphaned: signal.Signals = signal.SIGKILL,
-    ) -> Child:
+    def _env(self, defaults: dict[str, str]) -> Environment:
         env = os.environ | {name: os.environ.get(name) or value for name, value in defaults.items()}
-        env |= {"TOKENQ_REDIS_URL": self.redis_url, "TOKENQ_PREFIX": self._prefix}
-        env |= {"TOKENQ_MODEL": self.model, "TOKENQ_DATABASE_URL": self._database_url or ""}
-        env |= {"TOKENQ_DATA_DIR": str(self._data_dir)}
-        argv = [sys.executable, "-P", "-m", "tokenq", command, *flags]
-        return self._adopt(Child(command.title(), argv, self.folder, env, when_orphaned))
+        return env | variables(
+            redis_url=self.redis_url,
+            prefix=self._prefix,
+            model=self.model,
+            database_url=self._database_url or "",
+            data_dir=self._data_dir,
+        )
 
-    def _adopt(self, child: Child) -> Child:
+    def _new_log(self, name: str) -> Path:
+        (path := self.folder / f"{name}.log").write_bytes(b"")
+        return path
+
+    def _adopt(self, child: C) -> C:
         self._children.append(child)
         self._cleanup.callback(child.stop, _SECONDS_TO_STOP)
         return child
-
-    def _is_ready(self, worker: Child) -> bool:
-        reports = (report for model in self.client.models() for report in model.workers)
-        return any(report.pid == worker.pid and report.phase == "ready" for report in reports)
 
     def _wait(self, doing: str, child: Child, is_done: Callable[[], bool]) -> None:
         self._progress.show(doing, "")
         while not is_done():
             self._progress.show(doing, child.last_words())
-            self._pause()
+            self._check_children()
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
 
-    def _pause(self) -> None:
+    def _check_children(self) -> None:
         for child in list(self._children):
-            if child.exit_code is None:
+            if child.alive:
                 continue
-            if (child.name, child.exit_code) != ("Archiver", WRONG_DATABASE):
+            if (child.label, child.popen.returncode) != ("Archiver", WRONG_DATABASE):
                 child.check()
             # That is mended through Redis, so the rest must go on.
             self._children.remove(child)
             note(f"going on with no archiver, as {child.last_words().removeprefix('tokenq: ')}")
-        time.sleep(_SECONDS_BETWEEN_LOOKS)

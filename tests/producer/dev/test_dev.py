@@ -11,7 +11,7 @@ import pytest
 import redis
 
 from harness.processes import ROOT, Process, free_port, is_running, wait_until
-from harness.stack import FAKE, Stack
+from harness.stack import Stack
 from tests.support import batches
 from tests.support.command import TOKENQ, run
 from tokenq_worker.engines.fake import expected_text
@@ -28,11 +28,13 @@ def empty(tmp_path):
 
 def launch(stack, argv, **env):
     log = stack.folder / f"{free_port()}.log"
-    return stack.own(Process(argv, log, stack.env(engine=FAKE) | env))
+    return stack.own(Process(argv, log, stack.env(engine="tokenq_worker.engines.fake:load") | env))
 
 
 def start_dev(stack, *flags):
-    return launch(stack, [*TOKENQ, "dev", "--data-dir", stack.folder / "data", *FREE_PORTS, *flags])
+    return launch(
+        stack, [*TOKENQ, "dev", "--data-dir", stack.folder / "data", *FREE_PORTS, "--fill", *flags]
+    )
 
 
 def ready(dev):
@@ -133,7 +135,17 @@ def test_one_folder_serves_each_prefix_in_turn(empty):
 )
 def test_it_runs_with_no_archiver(stack, hidden, host, flags, words):
     code = f"import sys; sys.modules['{hidden}'] = None; from tokenq.cli import main; main()"
-    argv = [sys.executable, "-c", code, "dev", "--data-dir", stack.folder, *FREE_PORTS, *flags]
+    argv = [
+        sys.executable,
+        "-c",
+        code,
+        "dev",
+        "--data-dir",
+        stack.folder,
+        *FREE_PORTS,
+        "--fill",
+        *flags,
+    ]
     ready(dev := launch(stack, argv, TOKENQ_REDIS_URL=stack.url.replace("127.0.0.1", host)))
     assert words in dev.log
     assert stack.client.submit(prompt="a").result().text == expected_text("a")
@@ -184,7 +196,7 @@ def test_a_redis_that_refuses_us_is_not_replaced(stack):
 def test_the_demo_leaves_nothing_behind(stack):
     (temporary := stack.folder / "tmp").mkdir()
     env = {"TMPDIR": str(temporary), "TOKENQ_DATABASE_URL": f"sqlite:///{temporary}/real.db"}
-    demo = launch(stack, [sys.executable, ROOT / "examples/demo.py"], **env)
+    demo = launch(stack, [sys.executable, ROOT / "examples/demo.py", "--fill"], **env)
     demo.wait_for(lambda: "Loading" in demo.log)
     children = psutil.Process(demo.pid).children()
     assert demo.wait(120) == 0, demo.log

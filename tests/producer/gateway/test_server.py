@@ -7,8 +7,9 @@ from itertools import islice
 import openai
 import pytest
 
-from harness.gateway import COMMAND, Gateway, data_of
+from harness.gateway import Gateway, data_of
 from harness.stack import MODEL
+from tokenq.programs import command_of
 from tokenq_worker.engines.fake import expected_text
 
 pytestmark = pytest.mark.slow
@@ -24,7 +25,7 @@ pytestmark = pytest.mark.slow
     ],
 )
 def test_it_refuses_to_start(fleet, gateway, flags, settings, says):
-    command = [*COMMAND, "--port", str(gateway.port), *flags]  # a port that it could never take
+    command = [*command_of("gateway"), "--port", str(gateway.port), *flags]  # a port in use
     done = subprocess.run(command, env=fleet.env(**settings), capture_output=True, text=True)
     assert (done.returncode != 0, says in done.stderr) == (True, True), done.stderr
     assert "Traceback" not in done.stderr

@@ -1,60 +1,30 @@
-"""An engine that needs no model. It steps all its sequences together, as vLLM does.
+"""The fake engine steps all its sequences together, as vLLM does.
 
-Its output is a pure function of the prompt, which `expected_text` computes. Words in the prompt
-script its faults:
+In a job that no test has scripted, words in the prompt ask for faults:
 
     !fail:N    raises after N tokens          !invalid   is refused
     !die:N     kills the engine after N       !hang:N    freezes the engine after N
-    !random    goes on differently on every attempt
-    !swapped   differs from its start on every attempt, as with another tokenizer
 """
 
 import asyncio
 import heapq
 import itertools
-import random
 import re
-import zlib
+import time
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from tokenq_schemas.errors import InvalidRequest
-from tokenq_schemas.output import pack_vector
-from tokenq_schemas.requests import PRIORITIES, GenerationRequest, Kind, Prompt, Request
-from tokenq_worker.engines.protocol import (
-    EngineDead,
-    EngineInfo,
-    PromptInfo,
-    Sent,
-    Step,
-    most_at_once,
-)
+from tokenq_schemas.replies import Reply
+from tokenq_schemas.requests import PRIORITIES, GenerationRequest, Kind, Request
+from tokenq_worker.engines.fake import outputs, replies
+from tokenq_worker.engines.fake.steps import embedded, generated, prompt_ids, prompts_of
+from tokenq_worker.engines.protocol import EngineDead, EngineInfo, Sent, Step, most_at_once
 from tokenq_worker.flags import read_flags
 
-DEFAULT_TOKENS = 16
-LOGPROB = -0.5
-_WORDS = [f" w{token}" for token in range(1000)]
-_WORDS[::50] = [f" é\n😀{token}" for token in range(0, 1000, 50)]
-
-
-def expected_ids(prompt: object, count: int = DEFAULT_TOKENS, index: int = 0) -> list[int]:
-    start = zlib.crc32(str(prompt).encode()) + index
-    return [(start + 7 * position) % 1000 for position in range(count)]
-
-
-def expected_text(prompt: object, count: int = DEFAULT_TOKENS, index: int = 0) -> str:
-    """For a chat, the prompt is the content of its last message."""
-    return "".join(_WORDS[token] for token in expected_ids(prompt, count, index))
-
-
-def prompt_ids(prompt: Prompt) -> list[int]:
-    return list(prompt.encode()[::4]) if isinstance(prompt, str) else prompt
-
-
-def expected_vector(prompt: object) -> list[float]:
-    return [float(token) for token in expected_ids(prompt, 8)]
+_UNSCRIPTED = Reply()
 
 
 class Options(BaseModel):
@@ -67,10 +37,12 @@ class Options(BaseModel):
     """Tokens."""
     hidden_cache: int = 0
     """Tokens that it reports as free and has not got, as a sliding-window model does."""
-    prefill_rate: float | None = None
-    """To report. It has no prefix cache, and takes no time for a prompt."""
     load: float = 0
     """Seconds that loading takes."""
+    fill: bool = False
+    """Fill every unscripted job's `max_tokens` with numbered words, as load tests need."""
+    script: Path | None = None
+    """The socket of a test that scripts the replies."""
     embed: bool = False
     alias: list[str] = []
     die_when: Path | None = None
@@ -87,7 +59,7 @@ class FakeEngine:
     def __init__(self, options: Options) -> None:
         kind: Kind = "embed" if options.embed else "generate"
         sizes = 10**6, options.slots, 8192, options.cache
-        self.info = EngineInfo(kind, *sizes, (*options.alias,), prefill_rate=options.prefill_rate)
+        self.info = EngineInfo(kind, *sizes, (*options.alias,))
         self._options = options
         self._steps, self._dead, self._hung = 0, False, False
         self._held: dict[asyncio.Future[None], tuple[int, int]] = {}
@@ -98,6 +70,8 @@ class FakeEngine:
         self._order = itertools.count()
         self._stepping: list[asyncio.Future[None]] = []
         self._has_work = asyncio.Event()
+        self._asking = asyncio.Lock()
+        """So that the script sees jobs in the order in which they came."""
         self._clock = asyncio.create_task(self._run())
 
     def steps(self) -> int:
@@ -148,8 +122,13 @@ class FakeEngine:
     async def generate(
         self, job_id: str, request: Request, sent: Mapping[int, Sent], ahead: bool = False
     ) -> AsyncGenerator[Step, None]:
-        prompts = _prompts(request)
-        if "!invalid" in str(prompts[0]):
+        prompts, reply = prompts_of(request), _UNSCRIPTED
+        if self._options.script:
+            async with self._asking:
+                reply = await replies.ask(self._options.script, job_id, request) or reply
+        if reply.refusal is not None:
+            raise InvalidRequest(reply.refusal)
+        if reply is _UNSCRIPTED and "!invalid" in str(prompts[0]):
             raise InvalidRequest("prompt: the script refuses it")
         loop = asyncio.get_running_loop()
         place, tokens = loop.create_future(), sum(len(prompt_ids(p)) for p in prompts)
@@ -159,11 +138,7 @@ class FakeEngine:
         self._has_work.set()
         try:
             await place
-            if isinstance(request, GenerationRequest):
-                script = self._script(request, prompts, sent)
-            else:
-                script = _embed(prompts)
-            for step in script:
+            for step in self._play(job_id, request, reply, sent):
                 if step is not None:
                     yield step
                     continue
@@ -177,22 +152,39 @@ class FakeEngine:
             self._slots_free += sequences
             self._cache_free += tokens
 
-    def _script(
-        self, request: GenerationRequest, prompts: list[Prompt], sent: Mapping[int, Sent]
+    def _play(
+        self, job_id: str, request: Request, reply: Reply, sent: Mapping[int, Sent]
     ) -> Iterator[Step | None]:
         """Yields steps, and None to wait for the engine's next one."""
-        count = DEFAULT_TOKENS if request.max_tokens is None else request.max_tokens
-        fault = re.search(r"!(fail|die|hang):(\d+)", str(prompts[0]))
+        yield from _pause(reply.delay)
+        if isinstance(request, GenerationRequest):
+            yield from self._write(job_id, request, reply, sent)
+        elif request.kind == "embed" and reply.failure is None:
+            yield from embedded(request, reply)
+        if reply.failure is not None:
+            raise RuntimeError(reply.failure)
+
+    def _write(
+        self, job_id: str, request: GenerationRequest, reply: Reply, sent: Mapping[int, Sent]
+    ) -> Iterator[Step | None]:
+        prompts, choices, count = prompts_of(request), [], 0
+        fault = reply is _UNSCRIPTED and re.search(r"!(fail|die|hang):(\d+)", str(prompts[0]))
         fault_kind, fault_at = (fault[1], int(fault[2])) if fault else ("", -1)
-        choices = [
-            _choice(request, prompts, index, count, sent.get(index))
-            for index in range(request.choices)
-            if not (index in sent and sent[index].finished)
-        ]
+        spoken = None
+        if reply is not _UNSCRIPTED or not (self._options.fill or request.ignore_eos):
+            spoken = outputs.spoken(request, replies.completed(reply, request), job_id)
+        for index in range(request.choices):
+            if not (index in sent and sent[index].finished):
+                prompt = prompts[index // request.n]
+                output = spoken or outputs.filled(request, prompt, index, sent.get(index))
+                choices.append(generated(request, prompt, index, output))
+                count = len(output.ids)
         replayed = min((len(s.delta["token_ids"]) for s in sent.values()), default=0)
         for position in range(max(count, 1) + request.echo):
             if position > replayed:
                 yield None
+                if reply.token_delay:
+                    yield from _pause(reply.token_delay)
             if position == fault_at:
                 if fault_kind == "fail":
                     raise RuntimeError(f"the script fails on {prompts[0]}")
@@ -202,46 +194,8 @@ class FakeEngine:
                 yield next(choice)
 
 
-def _prompts(request: Request) -> list[Prompt]:
-    if isinstance(request, GenerationRequest) and request.messages:
-        return [str(request.messages[-1].get("content") or "")]
-    return request.prompts
-
-
-def _choice(
-    request: GenerationRequest, prompts: list[Prompt], index: int, count: int, sent: Sent | None
-) -> Iterator[Step]:
-    prompt = prompts[index // request.n]
-    ids = expected_ids(prompt, count, index % request.n)
-    if re.search("!random|!swapped", str(prompt)):
-        kept = sent.delta["token_ids"] if sent and "!random" in str(prompt) else []
-        ids = kept + random.choices(range(1000), k=count - len(kept))
-    info: PromptInfo | None = PromptInfo(index // request.n, prompt_ids(prompt), 0, str(prompt))
-    top = request.alternatives
-    scored = top is not None or "cumulative_logprob" in (request.outputs or ())
-    offset = 0
-    if request.echo:
-        extras = {"prompt_token_ids": prompt_ids(prompt)}
-        yield Step(index, str(prompt), [], prompt=info, extras=extras)
-        info = None
-    if not ids:
-        yield Step(index, "", [], "length", prompt=info)
-    for position, token in enumerate(ids, 1):
-        step = Step(
-            index, _WORDS[token], [token], "length" if position == count else None, None, info
-        )
-        info = None
-        if scored:
-            step.cumulative_logprob = LOGPROB * position
-        if top is not None:
-            entry = {"id": token, "text": step.text, "logprob": LOGPROB, "rank": 1}
-            step.logprobs = [entry | {"offset": offset, "top": [entry] * top}]
-            offset += len(step.text)
-        yield step
-
-
-def _embed(prompts: list[Prompt]) -> Iterator[Step]:
-    for index, prompt in enumerate(prompts):
-        extras = {"embedding": pack_vector(expected_vector(prompt))}
-        info = PromptInfo(index, prompt_ids(prompt), 0)
-        yield Step(index, "", [], "stop", prompt=info, extras=extras)
+def _pause(seconds: float) -> Iterator[None]:
+    """The engine goes on stepping, or it would be taken for hung."""
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        yield None

@@ -1,0 +1,54 @@
+import httpx
+import pytest
+
+from tokenq import JobNotFound, NoWorker, WaitTimeout
+
+
+def test_submitted_shows_jobs_of_every_interface_and_state_in_order(fake):
+    fake.client.submit(prompt="ended", temperature=0.5).result()
+    body = {"model": "fake", "messages": [{"role": "user", "content": "gone"}], "store": False}
+    httpx.post(f"{fake.url}/v1/chat/completions", json=body).raise_for_status()
+    fake.client.submit(prompt="cancelled").cancel()
+    waiting = fake.client.submit(prompt="not waited for")
+    ended, gone, cancelled, last = fake.submitted
+    assert (ended.prompt, ended.temperature, ended.model) == ("ended", 0.5, "fake")
+    assert (gone.messages, cancelled.prompt) == (body["messages"], "cancelled")
+    assert last.job_id == waiting.id
+
+
+def test_a_reset_leaves_no_job_key_or_rule_and_starts_nothing_again(fake):
+    [pid] = {
+        worker.pid
+        for model in fake.client.models()
+        for worker in model.workers
+        if model.name == "fake"
+    }
+    for number in range(3):
+        fake.reply(text := f"round {number}")
+        job = fake.client.submit(prompt=text, job_id="same", idempotency_key="same")
+        assert job.result().text == text
+        fake.reply("never", delay=600, times=None)
+        fake.client.submit_many({"prompt": "left behind"} for _ in range(300))
+        fake.reset()
+        assert (fake.submitted, fake.unused) == ([], 0)
+        with pytest.raises(JobNotFound):
+            job.status()
+    assert pid in {worker.pid for model in fake.client.models() for worker in model.workers}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("left", ["a key", "a file", "a dead engine"])
+def test_more_than_jobs_is_removed_by_a_new_start(fake, left):
+    if left == "a key":
+        fake.client.add_tenant("ann")
+        fake.client.remove_tenant("ann")
+    elif left == "a file":
+        upload = {"files": {"file": ("a.jsonl", b"{}")}, "data": {"purpose": "batch"}}
+        httpx.post(f"{fake.url}/v1/files", **upload).raise_for_status()
+    else:
+        with pytest.raises((WaitTimeout, NoWorker)):
+            fake.client.submit(prompt="!die:1").result(timeout=0.5)
+    fake.reset()
+    fake.start(gateway=True)
+    assert httpx.get(f"{fake.url}/v1/files").json()["data"] == []
+    assert fake.client.submit(prompt="a").result().status == "completed"

@@ -1,0 +1,61 @@
+"""Turns the fake engine's outputs into steps."""
+
+from collections.abc import Iterator
+
+from tokenq_schemas.output import pack_vector
+from tokenq_schemas.replies import Reply
+from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, Prompt, Request
+from tokenq_worker.engines.fake.outputs import Output, expected_vector
+from tokenq_worker.engines.protocol import PromptInfo, Step
+
+LOGPROB = -0.5
+
+
+def prompts_of(request: Request) -> list[Prompt]:
+    if isinstance(request, GenerationRequest) and request.messages:
+        return [str(request.messages[-1].get("content") or "")]
+    return request.prompts
+
+
+def prompt_ids(prompt: Prompt) -> list[int]:
+    return list(prompt.encode()[::4]) if isinstance(prompt, str) else prompt
+
+
+def generated(
+    request: GenerationRequest, prompt: Prompt, index: int, output: Output
+) -> Iterator[Step]:
+    info: PromptInfo | None = PromptInfo(index // request.n, prompt_ids(prompt), 0, str(prompt))
+    top = request.alternatives
+    scored = top is not None or "cumulative_logprob" in (request.outputs or ())
+    offset, last = 0, len(output.ids) - 1
+    if request.echo:
+        extras = {"prompt_token_ids": prompt_ids(prompt)}
+        yield Step(index, str(prompt), [], prompt=info, extras=extras)
+        info = None
+    if not output.ids:
+        yield Step(index, "", [], output.finish_reason, output.stop_reason, info)
+    for position, token in enumerate(output.ids):
+        step = Step(index, output.texts[position], [token], None, None, info)
+        info = None
+        if position == last:
+            step.finish_reason, step.stop_reason = output.finish_reason, output.stop_reason
+        if output.extras:
+            step.extras = output.extras.get(position)
+        if scored:
+            step.cumulative_logprob = LOGPROB * (position + 1)
+        if top is not None:
+            entry = {"id": token, "text": step.text, "logprob": LOGPROB, "rank": 1}
+            step.logprobs = [entry | {"offset": offset, "top": [entry] * top}]
+            offset += len(step.text)
+        yield step
+
+
+def embedded(request: EmbeddingRequest, reply: Reply) -> Iterator[Step]:
+    prompts = request.prompts
+    vectors = reply.vectors or [expected_vector(p, request.dimensions or 8) for p in prompts]
+    if len(vectors) != len(prompts):
+        raise ValueError(f"the script has {len(vectors)} vectors for {len(prompts)} inputs")
+    for index, prompt in enumerate(prompts):
+        extras = {"embedding": pack_vector(vectors[index])}
+        info = PromptInfo(index, prompt_ids(prompt), 0)
+        yield Step(index, "", [], "stop", prompt=info, extras=extras)
