@@ -114,6 +114,12 @@ def padding(connection: Connection) -> bytes:
     return bytes(connection.exec_driver_sql("PRAGMA page_size").scalar_one())
 
 
+def drop_cache(connection: Connection) -> None:
+    """For whoever streams a file, which would fill SQLite's cache of each connection in turn."""
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql("PRAGMA shrink_memory")
+
+
 def backend_of(settings: DatabaseSettings) -> Backend:
     """Connects to nothing and makes no file."""
     if settings.database_url is None:

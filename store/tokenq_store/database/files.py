@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, exists, func, select
 
 from tokenq_schemas.errors import NotStored
 from tokenq_schemas.openai.batches import FileObject, new_id
-from tokenq_store.database.backends import padding
+from tokenq_store.database.backends import drop_cache, padding
 from tokenq_store.database.batch_tables import batches, chunks, files
 from tokenq_store.database.connection import Database
 
@@ -85,6 +85,7 @@ class Files:
         """`seq` is the number of chunks before these, which makes it safe to repeat."""
         if self.extent(file_id).chunks != seq or not more:
             return
+        drop_cache(self._connection)
         shared = {"file": file_id, "padding": padding(self._connection)}
         rows = [shared | chunk._asdict() | {"seq": n} for n, chunk in enumerate(more, seq)]
         self._run(chunks.insert(), rows)
@@ -177,6 +178,7 @@ class Files:
         self, file_id: str, seq: int, end: int, most_bytes: int, most: int
     ) -> list[int]:
         """The numbers of the first chunks in this range, until they make up `most_bytes`."""
+        drop_cache(self._connection)
         query = select(chunks.c.seq, func.length(chunks.c.data)).order_by(chunks.c.seq)
         which = chunks.c.file == file_id, chunks.c.seq >= seq, chunks.c.seq < end
         found = []
