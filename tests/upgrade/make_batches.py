@@ -1,23 +1,15 @@
 """Makes ca8b82a_batches.json: that commit's folders of half-run files that now read otherwise.
 
-It runs on that commit's code, as make_data.py does.
+It runs on that commit's code: see old_code.py.
 """
 
 import json
-import os
-import sqlite3
-import tempfile
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
-from tests.support.redis_server import RedisServer
-from tests.support.stack import Stack
+from old_code import HERE, Interrupted, ledger_of, redis_in_empty_folder, stack_on
 
-import tokenq
 from tokenq.batch import Batch, driver
-
-OLD = Path.cwd()
-assert Path(tokenq.__file__).is_relative_to(OLD)
 
 ROWS = """\
 {"prompt": "a", "topic": "bad then, and good now"}
@@ -37,10 +29,6 @@ FILES = {
 }
 
 
-class Interrupted(BaseException):
-    pass
-
-
 def interrupt(status):
     if status.succeeded:
         raise Interrupted
@@ -51,26 +39,16 @@ def half_run(stack, output, rows):
     with suppress(Interrupted):
         batch = Batch(output, stack.client)
         batch.run("in.jsonl", max_tokens=3, allow_bad_rows=True, on_progress=interrupt)
-    with closing(sqlite3.connect(f"{output}.tokenq/ledger.db")) as ledger:
-        dump = "\n".join(ledger.iterdump())
+    dump = "\n".join(ledger_of(output))
     return {"input": rows, "output": Path(output).read_bytes().decode(), "ledger": dump}
 
 
 def main():
-    target, driver.WINDOW_ROWS = Path(__file__).resolve().with_name("ca8b82a_batches.json"), 1
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        server = RedisServer(Path(folder, "redis"))
-        try:
-            with Stack(server.url, folder, "tokenq") as stack:
-                paths = ":".join(str(OLD / part) for part in ("", "schemas", "producer", "worker"))
-                env = stack.env
-                stack.env = lambda **settings: env(**settings) | {"PYTHONPATH": paths}
-                stack.worker("--step=0.05")
-                data = {name: half_run(stack, name, rows) for name, rows in FILES.items()}
-        finally:
-            server.kill()
-    target.write_text(json.dumps(data, indent=1) + "\n")
+    driver.WINDOW_ROWS = 1
+    with redis_in_empty_folder() as server, stack_on(server) as stack:
+        stack.worker("--step=0.05")
+        data = {name: half_run(stack, name, rows) for name, rows in FILES.items()}
+    (HERE / "ca8b82a_batches.json").write_text(json.dumps(data, indent=1) + "\n")
 
 
 if __name__ == "__main__":

@@ -1,32 +1,18 @@
 """Makes ca8b82a.json: what that commit leaves in Redis and in a batch folder when it is killed.
 
-It runs on that commit's code, not on today's:
-
-    git worktree add ../old ca8b82a
-    cd ../old && PYTHONPATH=.:schemas:producer:worker python ../tokenq/tests/upgrade/make_data.py
+It runs on that commit's code: see old_code.py.
 """
 
 import json
-import os
-import sqlite3
-import tempfile
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from celery import Celery
+from old_code import HERE, Interrupted, ledger_of, redis_in_empty_folder, stack_on
 from tests.support.processes import free_port, wait_until
-from tests.support.redis_server import RedisServer
-from tests.support.stack import MODEL, Stack
+from tests.support.stack import MODEL
 
-import tokenq
 from tokenq.batch import Batch, driver
-
-OLD = Path.cwd()
-assert Path(tokenq.__file__).is_relative_to(OLD)
-
-
-class Interrupted(BaseException):
-    pass
 
 
 def fill(stack, redis):
@@ -122,24 +108,12 @@ def _score(text):
 
 
 def main():
-    target = Path(__file__).resolve().with_name("ca8b82a.json")
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        server = RedisServer(Path(folder, "redis"))
-        try:
-            with Stack(server.url, folder, "tokenq") as stack:
-                # The worker, too, is to run the old code.
-                paths = ":".join(str(OLD / part) for part in ("", "schemas", "producer", "worker"))
-                env = stack.env
-                stack.env = lambda **settings: env(**settings) | {"PYTHONPATH": paths}
-                data = fill(stack, server.redis)
-            seconds, microseconds = server.redis.time()
-            data |= {"now": seconds * 10**6 + microseconds, "url": server.url}
-            data["redis"] = dump(server.redis)
-        finally:
-            server.kill()
-        with closing(sqlite3.connect("out.jsonl.tokenq/ledger.db")) as ledger:
-            data["ledger"] = list(ledger.iterdump())
+    with redis_in_empty_folder() as server:
+        with stack_on(server) as stack:
+            data = fill(stack, server.redis)
+        seconds, microseconds = server.redis.time()
+        data |= {"now": seconds * 10**6 + microseconds, "url": server.url}
+        data |= {"redis": dump(server.redis), "ledger": ledger_of("out.jsonl")}
         data["files"] = {name: Path(name).read_text() for name in ("in.txt", "out.jsonl")}
 
     def lines(value):  # one for each key or job
@@ -149,7 +123,7 @@ def main():
         return "{\n" + ",\n".join(items) + "\n}"
 
     parts = (f'"{name}": {lines(value)}' for name, value in data.items())
-    target.write_text("{\n" + ",\n".join(parts) + "\n}\n")
+    (HERE / "ca8b82a.json").write_text("{\n" + ",\n".join(parts) + "\n}\n")
 
 
 if __name__ == "__main__":
