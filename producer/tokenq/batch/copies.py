@@ -13,12 +13,10 @@ _NO_SEED = None, -1  # as vLLM reads it
 
 def identity(request: Request, as_json: bytes) -> bytes | None:
     """Equal for such rows. None for a row that is sampled with no seed."""
-    has_formatter = False  # which can read the metadata
     if isinstance(request, GenerationRequest):
         if request.temperature != 0 and request.top_k != 1 and request.seed in _NO_SEED:
             return None
-        has_formatter = bool(request.formatter)
-    if request.metadata is not None and not has_formatter:
+    elif request.metadata is not None:  # of a generation, the worker's formatter may read it
         fields = from_json(as_json)
         del fields["metadata"]
         as_json = to_json(fields)

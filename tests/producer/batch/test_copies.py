@@ -25,22 +25,37 @@ def test_only_deterministic_rows_are_reused(desk, fields, computed):
     assert (status.succeeded, status.completion_tokens) == (12, 16 * computed)
 
 
-def test_a_copy_keeps_its_own_id_and_metadata_and_any_other_field_tells_rows_apart(desk):
-    rows = [{"custom_id": n, "prompt": "a", "metadata": {"n": n}} for n in range(3)]
-    rows.append(rows[0] | {"custom_id": 3, "metadata": {"n": 3}, "max_tokens": 2})
+def test_a_copy_keeps_its_own_id_and_columns_and_any_other_field_tells_rows_apart(desk):
+    rows = [{"custom_id": n, "prompt": "a", "topic": n, "metadata": {"m": 1}} for n in range(4)]
+    rows[3]["max_tokens"] = 2
     assert desk.batch.run(desk.write("in.jsonl", rows), temperature=0).reused == 2
-    assert [(r["custom_id"], r["metadata"]["n"]) for r in desk.lines()] == [
+    assert [(r["custom_id"], r["input"]["topic"]) for r in desk.lines()] == [
         (n, n) for n in range(4)
     ]
     assert desk.texts()[2:] == [expected_text("a"), expected_text("a", 2)]
 
 
-def test_metadata_tells_rows_apart_only_for_a_formatter_which_can_read_it(desk):
-    marks = [None, {"n": 1}, {"n": 2}, None]
+SIGNING = """
+from tokenq_worker.formatters import output_formatter
+
+@output_formatter
+def sign(output):
+    return output.input.parameters["metadata"]["name"] * output.finished
+"""
+
+
+def test_metadata_tells_rows_apart_where_a_workers_formatter_may_read_it(stack, desk_on):
+    desk, marks = desk_on(stack), [{"name": name} for name in ("ann", "bob", "ann")]
+    environment = {"PYTHONPATH": str(desk.write("signing.py", SIGNING).parent)}
+    signing = {"formatters": ["signing"], "default_formatters": {"scripted": "sign"}}
+    embedder = stack.worker("--embed", model="embedder", wait=False)
+    stack.worker(environment=environment, **signing)
     source = desk.write("in.jsonl", [{"prompt": "a", "metadata": mark} for mark in marks])
-    assert desk.batch.run(source, seed=1).reused == 3
-    assert [line.get("metadata") for line in desk.lines()] == marks
-    assert desk.batch.run(source, seed=1, formatter="json", overwrite=True).reused == 1
+    assert desk.batch.run(source, model="scripted", seed=1).reused == 1
+    assert [line["formatted"] for line in desk.lines()] == ["ann", "bob", "ann"]
+    embedder.wait_for_phase("ready")
+    assert desk.batch.run(source, model="embedder", embed=True, overwrite=True).reused == 2
+    assert [line["metadata"] for line in desk.lines()] == marks
 
 
 def test_copies_fail_with_their_original_and_are_cancelled_with_it(desk):
