@@ -33,7 +33,7 @@ _POLL_SECONDS = 0.1
 
 class Batch:
     def __init__(self, output: str | os.PathLike[str], client: Client | None = None) -> None:
-        """The output is CSV if its name ends in .csv or .tsv, and otherwise JSONL."""
+        """The output's extension gives its format. One that names no table gives JSONL."""
         self.output = Path(output)
         self._settings = (client or Client()).settings
         self._folder = Folder(self.output)

@@ -2,12 +2,14 @@
 
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain, compress
 
 from pydantic_core import from_json
 
 from tokenq.batch.jobs import PAGE, Jobs, pages
 from tokenq.batch.ledger import Ledger, Pending
+from tokenq.batch.window import ROW_BYTES, Window
 from tokenq.client import Client
 from tokenq.waiting import WaitLimit
 from tokenq_schemas.errors import (
@@ -22,11 +24,7 @@ from tokenq_schemas.errors import (
 )
 from tokenq_schemas.events import Failure, State
 from tokenq_schemas.requests import kind_in
-from tokenq_store.redis.records import NOBODY_HAS_IT, JobRecord
-
-WINDOW_ROWS = 20_000
-WINDOW_BYTES = 128 * 1024 * 1024
-"""Of requests in Redis at once. The rows also take at most half of the queue's bound."""
+from tokenq_store.redis.records import NOBODY_HAS_IT
 
 _ROWS_PER_SUBMIT = 1000
 _BYTES_PER_SUBMIT = 8 * 1024 * 1024
@@ -45,26 +43,13 @@ def _is_the_rows_fault(error: TokenqError) -> bool:
     return isinstance(error, InvalidRequest)
 
 
-def _found_no_budget(record: JobRecord) -> bool:
-    """Whether its tenant's budget ran out while it waited, so that it can wait on disk instead."""
-    error = record.fields["error"]
-    return (
-        bool(error) and not record.fields["started"] and from_json(error)["code"] == "budget_spent"
-    )
-
-
 class Driver:
-    def __init__(
-        self, client: Client, ledger: Ledger, share: Callable[[], float] = lambda: 1
-    ) -> None:
-        """`share` is how much of the window is this batch's, where a process runs several."""
-        self._client, self._ledger, self._share = client, ledger, share
+    def __init__(self, client: Client, ledger: Ledger, window: Window | None = None) -> None:
+        self._client, self._ledger, self._window = client, ledger, window or Window()
         self._is_tireless = client.settings.worker_patience == "forever"
         self._jobs = Jobs(client, ledger)
         self._at_once = _ROWS_PER_SUBMIT
-        self._window: dict[int, tuple[int, int]] = {}
-        """The turn and size of each row that is in Redis, oldest first."""
-        self._bytes = self._turn = self._rover = 0
+        self._turn = self._rover = 0
         self._submit_at = 0.0
         self._losses: Counter[int] = Counter()
         self._samples: deque[tuple[float, int, int]] = deque()
@@ -74,46 +59,59 @@ class Driver:
     def steps(self) -> Iterator[None]:
         """Runs until each row has a result, and yields whenever the status may have changed."""
         self._jobs.remove_recorded()
+        self._find_earlier()
         moved_at = time.monotonic()
         while (status := self._ledger.manifest.status).done < status.total:
             done = status.done
             while self._submit_some():
                 yield
             yield from self._survey()
+            self._give_way()
             self._limit.left_for_workers("{}, then run the batch again to go on")
             self._measure()
             yield
             moved_at = time.monotonic() if status.done > done else moved_at
             if status.done < min(done + PAGE, status.total):
                 idle = time.monotonic() - moved_at
-                pause = min(max(len(self._window) / 4000, idle / 20, 0.02), 0.25)
-                time.sleep(pause / max(self._share(), 0.25))
+                pause = min(max(len(self._window.rows) / 4000, idle / 20, 0.02), 0.25)
+                time.sleep(pause / max(self._window.fraction, 0.25))
+
+    def _find_earlier(self) -> None:
+        """The rows that an earlier run left in Redis."""
+        maybe = self._ledger.maybe_in_redis()
+        records = chain.from_iterable(self._jobs.fetch(p, "state") for p in pages(list(maybe)))
+        self._window.reset(list(compress(maybe.items(), records)))
+
+    def _give_way(self) -> None:
+        for page in pages(self._window.excess()):
+            self._jobs.take_back(page)
+            self._look_at(page)
 
     def _submit_some(self) -> bool:
-        share = self._share()
-        most_rows = max(int(min(WINDOW_ROWS * share, self._client.settings.max_queued / 2)), 1)
-        room = min(most_rows - len(self._window), self._at_once)
-        if room <= 0 or self._bytes >= WINDOW_BYTES * share or time.monotonic() < self._submit_at:
+        window, half_queue = self._window, max(self._client.settings.max_queued // 2, 1)
+        free = window.free()
+        room = min(free, half_queue - len(window.rows), self._at_once)
+        if room <= 0 or time.monotonic() < self._submit_at:
             return False
-        rows = self._ledger.pending(self._turn, room, _BYTES_PER_SUBMIT)
+        rows = self._ledger.pending(self._turn, room, min(free * ROW_BYTES, _BYTES_PER_SUBMIT))
         if not rows:
             return False
         if bad := [(row.number, row.problem) for row in rows if row.problem]:
             self._jobs.record({n: Failure(code="invalid_request", message=why) for n, why in bad})
-        if rows[-1].turn > self._ledger.manifest.reached:
-            with self._ledger.changing() as manifest:
-                manifest.reached = rows[-1].turn
-        new = [row for row in rows if not row.problem and row.number not in self._window]
-        accepted = self._submit(new)
-        for row in new[:accepted]:
-            self._window[row.number] = row.turn, len(row.request)
-            self._bytes += len(row.request)
+        new = [row for row in rows if not row.problem and row.number not in window.rows]
+        admitted = window.admit(new)
+        accepted = self._submit(admitted) if admitted else 0
+        for row in admitted[accepted:]:
+            window.release(row.number)
         self._turn = new[accepted].turn - 1 if accepted < len(new) else rows[-1].turn
-        return True
+        return bool(admitted or not new)
 
     def _submit(self, rows: list[Pending]) -> int:
-        """How many were accepted. A row that is in Redis from an earlier run stays as it is."""
+        """How many were accepted."""
         self._no_room = None
+        with self._ledger.changing() as manifest:
+            manifest.reached = max(manifest.reached, rows[-1].turn)
+            manifest.load = self._window.load
         try:
             self._jobs.submit(rows)
         except (*_PASSING, *_NEEDS_SOMEONE, InvalidRequest) as error:
@@ -125,7 +123,7 @@ class Driver:
             if _is_the_rows_fault(error):
                 self._fail_alike(rows[accepted:], error)
                 return accepted
-            if not (self._window or accepted):
+            if len(self._window.rows) == len(rows) - accepted:  # none of its rows is in Redis
                 if isinstance(error, _NEEDS_SOMEONE) and not self._is_tireless:
                     raise
                 self._no_room = str(error)
@@ -150,7 +148,7 @@ class Driver:
 
         One further page in rotation finds the rest: other models' rows, and timeouts.
         """
-        numbers, seen = list(self._window), 0
+        numbers, seen = list(self._window.rows), 0
         for page in pages(numbers):
             seen += len(page)
             if not self._look_at(page):
@@ -164,21 +162,17 @@ class Driver:
 
     def _look_at(self, numbers: Sequence[int]) -> bool:
         """Whether any of these rows has left the queue."""
-        found = self._jobs.fetch(numbers, "state", "base", "started", "error")
-        records = dict(zip(numbers, found, strict=True))
-        ended = {n: record for n, record in records.items() if record and record.state.ended}
-        unpaid = [number for number, record in ended.items() if _found_no_budget(record)]
-        self._jobs.remove(unpaid)
-        done = self._jobs.collect([number for number in ended if number not in unpaid])
+        records = dict(zip(numbers, self._jobs.fetch(numbers, "state", "base"), strict=True))
+        done = self._jobs.collect([n for n, job in records.items() if job and job.state.ended])
         gone = [number for number, record in records.items() if record is None]
         if not self._ledger.is_on_server:  # there, only a wipe or a delete takes a result
             self._losses.update(gone)
         if lost := [number for number in gone if self._losses[number] == _MOST_LOSSES]:
             self._jobs.record(dict.fromkeys(lost, _LOST))
-        for number in (*gone, *unpaid):  # going back to its turn submits it again
-            self._turn = min(self._turn, self._release(number) - 1)
+        for number in gone:  # going back to its turn submits it again
+            self._turn = min(self._turn, self._window.release(number) - 1)
         for number in done:
-            self._release(number)
+            self._window.release(number)
             self._submit_at = 0  # there is room now
         present = [record for record in records.values() if record]
         if done or any(record.workers not in (0, NOBODY_HAS_IT) for record in present):
@@ -186,11 +180,6 @@ class Driver:
         elif present:
             self._limit.saw_workers(present[0].fields["base"], present[0].workers)
         return any(not record or record.state is not State.QUEUED for record in records.values())
-
-    def _release(self, number: int) -> int:
-        turn, size = self._window.pop(number)
-        self._bytes -= size
-        return turn
 
     def _measure(self) -> None:
         now, status, samples = time.monotonic(), self._ledger.manifest.status, self._samples

@@ -29,11 +29,9 @@ def pages(numbers: Sequence[int]) -> Iterator[Sequence[int]]:
 
 
 def _outcome_of(record: JobRecord) -> Result | Failure:
-    if record.state in (State.COMPLETED, State.STOPPED):
+    if (state := record.state) is State.COMPLETED:
         return record.result()
-    return record.info().error or Failure(
-        code="cancelled", message=f"job {record.id} was cancelled"
-    )
+    return record.info().error or Failure(code=state.value, message=f"job {record.id} was {state}")
 
 
 def place_of(client: Client) -> str:
@@ -50,9 +48,22 @@ class Jobs:
         """Raises as `submit_many` does."""
         ledger = self._ledger
         whose = {"tenant": ledger.manifest.tenant} if ledger.manifest.tenant else {}
-        self._client.submit_many(
-            from_json(row.request) | whose | {"job_id": ledger.job_id(row.number)} for row in rows
-        )
+        ledger.check_held()
+        try:
+            self._client.submit_many(
+                from_json(row.request) | whose | {"job_id": ledger.job_id(row.number)}
+                for row in rows
+            )
+        finally:
+            self._undo_unless_held(rows)
+
+    def _undo_unless_held(self, rows: Sequence[Pending]) -> None:
+        """Whoever has taken over may have ended these rows since, and submits any that it lacks."""
+        try:
+            self._ledger.check_held()
+        except Exception:
+            self.remove([row.number for row in rows])
+            raise
 
     def fetch(self, numbers: Sequence[int], *names: str) -> list[JobRecord | None]:
         return self._client.run(jobs.fetch_many(self._ids(numbers), names))
@@ -99,6 +110,7 @@ class Jobs:
             status.prompt_tokens += usage.prompt_tokens
             status.cached_tokens += usage.cached_tokens
             status.completion_tokens += usage.completion_tokens
+            status.reasoning_tokens += usage.reasoning_tokens
             self.tokens += usage.completion_tokens or usage.prompt_tokens
         return self._counted(number, self._ledger.row(number), outcome)
 
@@ -124,14 +136,19 @@ class Jobs:
         self.remove(self._ledger.manifest.unremoved)
         self._ledger.manifest.unremoved = []  # saved with the next change
 
+    def take_back(self, numbers: Sequence[int]) -> None:
+        """Remove the jobs of those that wait."""
+        self._client.run(jobs.withdraw(self._ids(numbers), "waiting"))
+
     def withdraw(self, which: Literal["waiting", "all"]) -> None:
         """Remove the jobs that have not ended, and record those that have."""
         self.remove_recorded()
-        numbers = self._ledger.maybe_in_redis()
+        numbers = list(self._ledger.maybe_in_redis())
         self._client.run(jobs.withdraw(self._ids(numbers), which))
         self.collect(numbers)
         with self._ledger.changing() as manifest:
-            manifest.reached = 0 if which == "all" else manifest.reached
+            if which == "all":
+                manifest.reached = manifest.load = 0
 
     def discard(self) -> None:
         """Remove all its jobs, and record none."""

@@ -52,6 +52,8 @@ class Manifest(Record):
     """Where the jobs are."""
     reached: int = 0
     """Rows up to this turn may be in Redis, unless they have a result."""
+    load: int = 0
+    """Of its window, when it last submitted."""
     unremoved: list[int] = []  # noqa: RUF012
     """Rows that have a result and may still be in Redis."""
     tenant: str | None = None
@@ -105,6 +107,9 @@ class Ledger:
             self.manifest = self._stored_manifest()
             raise
 
+    def check_held(self) -> None:
+        """Raises if another process has taken the batch over, which a local one's lock prevents."""
+
     def job_id(self, number: int) -> str:
         return f"batch-{self.manifest.token}-{number}"
 
@@ -135,12 +140,14 @@ class Ledger:
         cursor.close()
         return rows
 
-    def maybe_in_redis(self) -> list[int]:
+    def maybe_in_redis(self) -> dict[int, tuple[int, int]]:
+        """The turn and the size of each such row, by its number."""
         cursor = self.db.execute(
-            f"SELECT number FROM turns WHERE turn <= ? AND {_LACKS_RESULT} ORDER BY turn",
+            "SELECT number, turn, length(request) FROM turns CROSS JOIN rows USING (number)"
+            f" WHERE turn <= ? AND {_LACKS_RESULT} ORDER BY turn",
             (self.manifest.reached,),
         )
-        return [number for (number,) in cursor]
+        return {number: (turn, size) for number, turn, size in cursor}
 
     def copies_of(self, numbers: Iterable[int]) -> Iterator[tuple[int, int]]:
         """The number of each copy that has no result, with its original's."""

@@ -10,9 +10,9 @@ from tokenq.batch.errors import BadFile
 from tokenq.batch.formats import delimited, objects
 from tokenq.batch.formats.tables import Template
 from tokenq.batch.formats.text import lines_of, read_pieces
-from tokenq.batch.formats.unpacking import Budget
-from tokenq.batch.options import GZIP, Options
+from tokenq.batch.options import Options
 from tokenq.batch.rows import Contents, Row
+from tokenq_schemas import limits
 
 _LINES_TO_TELL_A_TABLE = 20
 
@@ -32,13 +32,20 @@ def read(source: Path, options: Options) -> Iterator[Contents]:
             return
         pieces = stack.enter_context(closing(read_pieces(source, options.encoding)))
         if format == "jsonl":
-            contents = objects.read(source, pieces, options)
+            yield objects.read(source, pieces, options)
         else:
             reader = delimited.read if format == "csv" else _read_text
-            contents = reader(source, lines_of(pieces, source), options)
-        if source.suffix.lower() in GZIP:
-            contents.rows = _counted(contents.rows, Budget(source))
-        yield contents
+            yield reader(source, lines_of(pieces, source), options)
+
+
+def limit_rows(source: Path, options: Options) -> None:
+    """Only counts, which is many times quicker than to check each row on the way to the limit."""
+    most = limits.MAX_BATCH_ROWS
+    if options.format_of(source) in ("parquet", "excel") or not source.is_file():
+        return  # their readers count for themselves, and a pipe can be read only once
+    with read(source, options) as contents:
+        if any(True for _ in islice(contents.unparsed, most, None)):
+            raise BadFile(f"{source} has more than the limit of {most:,} rows: split it")
 
 
 def _read_text(source: Path, lines: Iterator[str], options: Options) -> Contents:
@@ -58,10 +65,4 @@ def _read_text(source: Path, lines: Iterator[str], options: Options) -> Contents
         )
     prompts = enumerate(map(str.rstrip, lines), 1)
     rows = (Row(number, options.fields_for(line), kept=[line]) for number, line in prompts if line)
-    return Contents("text", rows, ["prompt"])
-
-
-def _counted(rows: Iterator[Row], budget: Budget) -> Iterator[Row]:
-    for row in rows:
-        budget.spend(rows=1)
-        yield row
+    return Contents("text", rows, ["prompt"], unparsed=filter(None, map(str.strip, lines)))

@@ -107,9 +107,9 @@ class Layout(Record):
         if isinstance(outcome, Failure):
             line |= {"text": None, "error": outcome}
         else:
-            line |= {"text": outcome.text if outcome.choices else "", "error": None}
+            line |= {"text": outcome.text, "error": None}
             if self.fields is not None:
-                line["parsed"] = answers.parsed(outcome.choices[0]) if outcome.choices else None
+                line["parsed"] = answers.parsed(outcome.choices[0])
             line |= outcome.model_dump(include=_FROM_RESULT, exclude_none=True)
         return _as_line(to_json(line, inf_nan_mode="null"))
 

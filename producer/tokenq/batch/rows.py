@@ -1,6 +1,6 @@
 """What every reader produces."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -30,3 +30,5 @@ class Contents:
     """Of a Parquet file: its types."""
     count: int = 0
     """Of rows, if the file states it."""
+    unparsed: Iterable[object] = ()
+    """Of a text file: an item for each row. To count them, read this in place of `rows`."""

@@ -194,12 +194,13 @@ def status_of(batch: BatchObject) -> BatchStatus:
         prompt_tokens=usage.input_tokens,
         cached_tokens=usage.input_tokens_details["cached_tokens"],
         completion_tokens=usage.output_tokens,
+        reasoning_tokens=usage.output_tokens_details["reasoning_tokens"],
         **batch.progress.model_dump(exclude={"not_run"}),
     )
     if batch.status == "cancelled":
         status.state = "cancelled"
     elif batch.status == "expired":
-        status.state, status.note = "interrupted", "its completion window ended"
+        status.state, status.note = "interrupted", status.note or "its completion window ended"
     elif batch.status == "validating":
         status.note = status.note or "checking the input"
     return status

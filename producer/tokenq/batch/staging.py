@@ -14,7 +14,7 @@ from pydantic_core import to_json
 from tokenq.batch import copies, ledger, readers
 from tokenq.batch.checking import Checker
 from tokenq.batch.errors import BadFile, Problem
-from tokenq.batch.options import Options
+from tokenq.batch.options import GZIP, Options
 from tokenq.batch.ordering import Ranker
 from tokenq.batch.rendering import Layout, layout_for
 from tokenq.batch.rows import Row
@@ -38,9 +38,8 @@ class Need(NamedTuple):
 
 
 class Rules(NamedTuple):
-    """What a server asks of a file besides."""
+    """What a server asks of a file besides the limit on rows."""
 
-    most_rows: int
     most_bytes: int
     """Of requests and kept cells, which a template or a default can make far more than the file."""
     screen: Callable[[Layout, Row, Request], str | None]
@@ -90,21 +89,22 @@ def stage(
         db.commit()
 
 
-def default_model(client: Client, options: Options, name: object, needs: list[Need]) -> str | None:
-    """The model for rows that name none. It is fixed now, so that it cannot change midway.
+def model_for(client: Client, options: Options, need: Need) -> str:
+    """Raises if there is none, or it cannot run such rows."""
+    name = need.model or options.defaults.get("model") or client.settings.model
+    return client.run(resolve_model(name, need.kind))
 
-    Raises if a row's model cannot run it. `name` is the file's.
-    """
-    default, resolved = options.defaults.get("model") or client.settings.model, None
-    for named, kind, line in needs:
+
+def default_model(client: Client, options: Options, source: Path, needs: list[Need]) -> str | None:
+    """The model for rows that name none. It is fixed now, so that it cannot change midway."""
+    models = {}
+    for need in needs:
         try:
-            model = client.run(resolve_model(named or default, kind))
+            models[need.model] = model_for(client, options, need)
         except (InvalidRequest, UnknownModel) as error:
-            raise type(error)(
-                f"{name}: line {line}: {error}{OVERRIDE_HINT if named else ''}"
-            ) from None
-        resolved = resolved if named else model
-    return resolved
+            hint = OVERRIDE_HINT if need.model else ""
+            raise type(error)(f"{source}: line {need.line}: {error}{hint}") from None
+    return models.get(None)
 
 
 class _Pass:
@@ -129,12 +129,12 @@ class _Pass:
         db.execute(
             "CREATE TEMP TABLE keys (number INTEGER PRIMARY KEY, line, custom_id, rank, same)"
         )
+        if rules or source.suffix.lower() in GZIP:
+            readers.limit_rows(source, options)
         with readers.read(source, options) as contents:
             self.layout: Layout = layout_for(contents, output, options)
             self._checker = Checker(options, self.layout)
             for row in contents.rows:
-                if rules and self.total == rules.most_rows:
-                    raise BadFile(f"{source} has over {rules.most_rows:,} rows: split it")
                 self._add(row)
                 if rules and self._bytes > rules.most_bytes:
                     raise BadFile(

@@ -15,6 +15,8 @@ class BatchStatus(Record):
     prompt_tokens: int = 0
     cached_tokens: int = 0
     completion_tokens: int = 0
+    reasoning_tokens: int = 0
+    """Of the completion tokens."""
     tokens_per_second: float | None = None
     """Generated, over the last minute. For embeddings, read."""
     seconds_left: float | None = None

@@ -7,19 +7,17 @@ only a working copy, which whoever takes over the batch makes again from those t
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 from tokenq.batch.ledger import Ended, Ledger, Manifest, save_manifest
+from tokenq.batch_server.ending import journal_of
 from tokenq.batch_server.lease import Lease
 from tokenq_schemas.errors import TokenqError
 from tokenq_schemas.ids import server_row_id
-from tokenq_schemas.openai.batches import BatchObject, BatchUsage, Progress, RequestCounts, Status
+from tokenq_schemas.openai.batches import BatchObject, BatchUsage, Progress, RequestCounts
 from tokenq_store.database import files
 from tokenq_store.database.batches import Batches, StoredBatch
-from tokenq_store.database.files import Chunk, Line
-
-_SUFFIXES = {None: "jsonl", "\t": "tsv"}
+from tokenq_store.database.files import Line
 
 
 class ServerLedger(Ledger):
@@ -41,7 +39,8 @@ class ServerLedger(Ledger):
                 raise TokenqError("this archiver finds other rows in the file than another did")
         else:
             self.manifest.model, self.manifest.tenant = model, batch.tenant or None
-        self._replay(batch)
+        self._chunks = lease.write(lambda batches, _: batches.files.extent(batch.journal)).chunks
+        self._replay()
 
     @contextmanager
     def changing(self) -> Iterator[Manifest]:
@@ -51,6 +50,9 @@ class ServerLedger(Ledger):
                 self._save()
             finally:
                 self._unsaved = []
+
+    def check_held(self) -> None:
+        self._lease.write(lambda *_: None)
 
     def job_id(self, number: int) -> str:
         return server_row_id(self.manifest.tenant, self.manifest.token, number)
@@ -64,29 +66,20 @@ class ServerLedger(Ledger):
             if outcome != "cancelled"  # the next runner would give up on them as well
         )
 
-    def publish(self, status: Status) -> None:
-        """Write the output file and the error file, in the input's order, and end the batch."""
-        counts = self.manifest.status
-        output = self._write_file("output", succeeded=True) if counts.succeeded else None
-        errors = self._write_file("error", False) if counts.succeeded < counts.total else None
+    def lines(self, succeeded: bool) -> Iterator[Line]:
+        """In the input's order."""
+        rows = self.db.execute(
+            "SELECT number, text FROM results WHERE number > 0 AND (outcome = 'succeeded') = ?"
+            " ORDER BY number",
+            (succeeded,),
+        )
+        return (Line(number, succeeded, text) for number, text in rows)
 
-        def end(batches: Batches, batch: StoredBatch) -> None:
-            shown = batch.shown
-            shown.output_file_id, shown.error_file_id = output, errors
-            shown.request_counts.failed = counts.total - counts.succeeded
-            shown.progress.not_run = counts.total - counts.done
-            batches.end(batch, "cancelled" if shown.status == "cancelling" else status)
-
-        self._lease.write(end)
-
-    def _replay(self, batch: StoredBatch) -> None:
-        journal = self._lease.write(lambda batches, _: batches.files.extent(batch.journal))
-        self._chunks, status = journal.chunks, self.manifest.status
+    def _replay(self) -> None:
+        status = self.manifest.status
         status.succeeded = status.failed = 0
         with self.db:
-            for chunk in files.read(self._lease.database, journal):
-                self._lease.pause()
-                lines = [line for line in chunk.lines() if line.number]
+            for lines in journal_of(self._lease):
                 super().add_results((n, "succeeded" if ok else "failed", t) for n, ok, t in lines)
                 succeeded = sum(line.succeeded for line in lines)
                 status.succeeded += succeeded
@@ -109,31 +102,11 @@ class ServerLedger(Ledger):
         self._lease.write(save)
         self._saved, self._chunks = manifest, self._chunks + len(chunks)
 
-    def _write_file(self, kind: str, succeeded: bool) -> str:
-        def begin(batches: Batches, batch: StoredBatch) -> str:
-            name = f"{batch.shown.id}_{kind}.{_SUFFIXES.get(self.manifest.layout.delimiter, 'csv')}"
-            return batches.files.begin(batch.tenant, name, batch=batch.shown.id)
-
-        def append(seq: int, chunk: Chunk, batches: Batches, _: StoredBatch) -> None:
-            batches.files.append(file_id, seq, [chunk])
-
-        file_id = self._lease.write(begin)
-        rows = self.db.execute(
-            "SELECT number, text FROM results WHERE number = 0 OR (outcome = 'succeeded') = ?"
-            " ORDER BY number",
-            (succeeded,),
-        )
-        for seq, chunk in enumerate(files.in_chunks(Line(n, succeeded, t) for n, t in rows)):
-            self._lease.pause()
-            self._lease.write(partial(append, seq, chunk))
-        return file_id
-
 
 def _show(manifest: Manifest, shown: BatchObject) -> None:
     status = manifest.status
     if shown.status == "validating":
         shown.enter("in_progress")
-    shown.model = manifest.model
     shown.request_counts = RequestCounts(
         total=status.total, completed=status.succeeded, failed=status.failed
     )
@@ -141,6 +114,7 @@ def _show(manifest: Manifest, shown: BatchObject) -> None:
         input_tokens=status.prompt_tokens,
         input_tokens_details={"cached_tokens": status.cached_tokens},
         output_tokens=status.completion_tokens,
+        output_tokens_details={"reasoning_tokens": status.reasoning_tokens},
         total_tokens=status.prompt_tokens + status.completion_tokens,
     )
     shown.progress = Progress.model_validate(status.model_dump())

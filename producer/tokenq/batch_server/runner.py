@@ -5,13 +5,17 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
 from tokenq.batch import staging
 from tokenq.batch.driver import Driver
 from tokenq.batch.jobs import CANCELLED, Jobs, place_of
+from tokenq.batch.ledger import Manifest
 from tokenq.batch.options import Options
-from tokenq.batch_server import scratch
+from tokenq.batch.window import Room, Window
+from tokenq.batch_server import ending, scratch
 from tokenq.batch_server.lease import Lease, Released
 from tokenq.batch_server.ledger import ServerLedger
 from tokenq.batch_server.staging import Report, Task, stage_apart
@@ -40,15 +44,36 @@ class Runner:
         lease: Lease,
         batch: StoredBatch,
         connect: Callable[[str | None], Client],
-        share: Callable[[], float],
+        room: Room,
     ) -> None:
         """`connect` gives a client with this default model."""
         self.lease, self.tenant = lease, batch.tenant
         self.is_cancelled = batch.shown.status == "cancelling"
-        self._batch, self._connect, self._share = batch, connect, share
+        self._batch, self._connect = batch, connect
+        load = Manifest.model_validate_json(batch.manifest).load if batch.manifest else 0
+        self.window = Window(room, load)
 
     def run(self, root: Path, gates: list[threading.Semaphore]) -> None:
         """It holds the `gates` while it reads the input. Raises Released."""
+        try:
+            self._run(root, gates)
+        except (Released, *_OUTAGES):
+            raise
+        except Exception:
+            if self._is_over:
+                self._end_without_ledger()
+            raise
+
+    def _end_without_ledger(self) -> None:
+        def end() -> None:
+            if not (stored := self.lease.write(lambda _, batch: batch.manifest)):
+                self._end_unchecked("expired")
+            with self._connect(None) as client:
+                ending.end_from_journal(self.lease, Manifest.model_validate_json(stored), client)
+
+        self._outlasting_outages(end)
+
+    def _run(self, root: Path, gates: list[threading.Semaphore]) -> None:
         with scratch.folder(root) as folder:
             with self._holding(gates):
                 report = self._stage(folder)
@@ -99,26 +124,27 @@ class Runner:
         """The model of the rows that name none."""
         if report.errors:
             self._end_unchecked("failed", report.errors)
-        model, request = None, self._batch.request
+        models = {}
         with self._connect(None) as client:
             for need in report.needs:
                 try:
-                    model = self._resolve(client, need) or model
+                    models[need.model] = self._resolve(client, need)
                 except (InvalidRequest, UnknownModel) as error:
-                    message = str(error).partition(f"line {need.line}: ")[2]
-                    if request.endpoint != ANY_ROWS:
-                        message = message.removesuffix(staging.OVERRIDE_HINT)
+                    has_flags = need.model and self._batch.request.endpoint == ANY_ROWS
+                    message = f"{error}{staging.OVERRIDE_HINT if has_flags else ''}"
                     code = "model_not_found" if type(error) is UnknownModel else "invalid_request"
                     found = BatchError(code=code, message=message, line=need.line, param="model")
                     self._end_unchecked("failed", [found])
-        return model
+        if len(names := set(models.values())) == 1:
+            self.lease.write(partial(_runs_on, names.pop()))
+        return models.get(None)
 
-    def _resolve(self, client: Client, need: staging.Need) -> str | None:
+    def _resolve(self, client: Client, need: staging.Need) -> str:
         options, since = Options(**self._batch.request.options or {}), time.monotonic()
         while True:
             try:
                 if client.models():
-                    return staging.default_model(client, options, "", [need])
+                    return staging.model_for(client, options, need)
                 self.lease.note("no worker has registered a model yet")
                 since = time.monotonic()
             except UnknownModel:
@@ -128,7 +154,7 @@ class Runner:
                 since = time.monotonic()
             self._pause(0.25)
 
-    def _end_unchecked(self, status: Status, errors: list[BatchError] | None = None) -> None:
+    def _end_unchecked(self, status: Status, errors: list[BatchError] | None = None) -> NoReturn:
         def end(batches: Batches, batch: StoredBatch) -> None:
             batch.shown.errors = BatchErrors(data=errors) if errors else None
             batches.end(batch, status)
@@ -151,14 +177,13 @@ class Runner:
                 raise
         self.lease.write(_finalizing)
         jobs.give_up(CANCELLED if self.is_cancelled else _EXPIRED)
-        status = ledger.manifest.status
-        ledger.publish("completed" if status.done == status.total else "expired")
+        ending.publish(self.lease, ledger.manifest, ledger.lines)
 
     def _drive(self, client: Client, ledger: ServerLedger) -> None:
         if self._is_over:
             return
         saved_at = time.monotonic()
-        for _ in Driver(client, ledger, self._share).steps():
+        for _ in Driver(client, ledger, self.window).steps():
             self.lease.pause()
             if self._is_over:
                 return
@@ -173,6 +198,11 @@ class Runner:
             except _OUTAGES:  # their messages name addresses, and the archiver logs them itself
                 self.lease.note("the job store is unavailable")
                 self.lease.pause(0.25)
+
+
+def _runs_on(model: str, batches: Batches, batch: StoredBatch) -> None:
+    batch.shown.model = model
+    batches.save(batch)
 
 
 def _finalizing(batches: Batches, batch: StoredBatch) -> None:

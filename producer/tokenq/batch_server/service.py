@@ -7,6 +7,7 @@ from collections import Counter
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
+from tokenq.batch.window import Room
 from tokenq.batch_server import scratch
 from tokenq.batch_server.chores import Chores
 from tokenq.batch_server.lease import Lease, Released
@@ -24,7 +25,7 @@ log = logging.getLogger("tokenq.archiver")
 
 USUAL_RUNNERS, MOST_RUNNERS = 32, 256
 """Beyond the first number, only a tenant's first batch starts, and any that has to end."""
-_WHOLE_WINDOWS = 2
+MOST_ROWS = 40_000
 """What the batches of one archiver may have in Redis together."""
 _READERS, _READERS_OF_TENANT = 4, 2
 _LOOK_EVERY, _SWEEP_EVERY, _TO_STOP = 0.1, 5, 3
@@ -38,11 +39,15 @@ class BatchService:
         self._runners: dict[str, tuple[Runner, threading.Thread]] = {}
         self._readers = threading.Semaphore(_READERS)
         self._readers_of: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
+        self._room = Room(MOST_ROWS, MOST_RUNNERS)
         self._renew_at = self._sweep_at = 0.0
 
     def step(self) -> float:
         began, cpu = time.monotonic(), time.thread_time()
-        self._runners = {key: run for key, run in self._runners.items() if run[1].is_alive()}
+        for batch_id in [
+            key for key, (_, thread) in self._runners.items() if not thread.is_alive()
+        ]:
+            self._runners.pop(batch_id)[0].window.close()
         if self._runners and began >= self._renew_at:
             self._renew(self._settings.batch_lease)
             self._renew_at = began + self._settings.batch_lease / 5
@@ -88,21 +93,25 @@ class BatchService:
                 has_to_end = batch.status == "cancelling" or batch.deadline <= now
                 ranked.append((0 if has_to_end else running[batch.tenant], batch))
                 running[batch.tenant] += not has_to_end
-        for ahead, batch in sorted(ranked)[:USUAL_RUNNERS]:
-            if len(self._runners) >= (USUAL_RUNNERS if ahead else MOST_RUNNERS):
-                return
-            self._start(batch.id)
+        try:
+            for ahead, batch in sorted(ranked)[:USUAL_RUNNERS]:
+                if len(self._runners) >= (USUAL_RUNNERS if ahead else MOST_RUNNERS):
+                    break
+                self._take(batch.id)
+        finally:  # only now, as the room must count the rows of all before any submits more
+            for _, thread in self._runners.values():
+                if thread.ident is None:
+                    thread.start()
 
-    def _start(self, batch_id: str) -> None:
+    def _take(self, batch_id: str) -> None:
         lease = Lease(self._database, batch_id)
         with self._database.writing() as connection:
             batch = Batches(connection).take(batch_id, lease.runner, self._settings.batch_lease)
         if batch:
-            runner = Runner(lease, batch, self._connect, self._share)
+            runner = Runner(lease, batch, self._connect, self._room)
             own = self._readers_of.setdefault(batch.tenant, threading.Semaphore(_READERS_OF_TENANT))
             thread = threading.Thread(target=self._run, args=(runner, own), daemon=True)
             self._runners[batch_id] = runner, thread
-            thread.start()
 
     def _run(self, runner: Runner, readers_of_tenant: threading.Semaphore) -> None:
         """After a fault its lease runs out, and the batch is taken up anew."""
@@ -115,9 +124,6 @@ class BatchService:
                 why = str(error) if isinstance(error, OSError | TokenqError) else described(error)
                 log.warning("cannot run batch %s: %s", runner.lease.batch_id, why)
                 runner.lease.note("the archiver cannot run it, and keeps trying: see its log")
-
-    def _share(self) -> float:
-        return min(_WHOLE_WINDOWS / max(len(self._runners), 1), 1)
 
     def _connect(self, model: str | None) -> Client:
         shared = self._settings.model_dump(include=set(Settings.model_fields), exclude_unset=True)

@@ -21,7 +21,7 @@ from tokenq.batch.rendering import Layout
 from tokenq.batch.rows import Row
 from tokenq.batch.staging import Need
 from tokenq_schemas.errors import TokenqError
-from tokenq_schemas.limits import MAX_BATCH_BYTES, MAX_BATCH_ROWS, MAX_REQUEST_BYTES
+from tokenq_schemas.limits import MAX_BATCH_BYTES, MAX_REQUEST_BYTES
 from tokenq_schemas.openai.batches import ANY_ROWS, BatchError, NewBatch
 from tokenq_schemas.output import Record
 from tokenq_schemas.requests import Request
@@ -98,7 +98,7 @@ def _stage(task: Task) -> Report:
             code=code, message=message.replace(f"{task.source.parent}/", ""), line=line
         )
 
-    rules = staging.Rules(MAX_BATCH_ROWS, 2 * MAX_BATCH_BYTES, screen)
+    rules = staging.Rules(2 * MAX_BATCH_BYTES, screen)
     output = Path(f"output.{task.request.output_format}")
     try:
         options = Options(**task.request.options or {})

@@ -53,10 +53,7 @@ class Batches:
     def create(self, tenant: str, request: NewBatch) -> BatchObject:
         if self.files.get(tenant, request.input_file_id).purpose != "batch":
             raise InvalidRequest("input_file_id: the file's purpose must be batch")
-        count = select(func.count()).where(_ACTIVE, batches.c.tenant == tenant)
-        if self._run(count).scalar_one() >= MAX_ACTIVE_BATCHES:
-            message = f"{MAX_ACTIVE_BATCHES:,} batches are unfinished: wait, or cancel some"
-            raise LimitReached(message, "batches", 60)
+        self._check_count(tenant)
         now, same = int(time.time()), NewBatch.model_fields.keys() & BatchObject.model_fields
         shown = BatchObject(
             id=new_id("batch_"),
@@ -113,11 +110,13 @@ class Batches:
                 self.files.get(tenant, needed)
         except NotStored:
             raise JobConflict(f"a retry needs {needed}, which expired or was deleted") from None
+        self._check_count(tenant)
         self.files.hide(batch.journal)
         self.files.hide_all_of(batch_id)
         batch.journal = shown.output_file_id or self.files.begin(tenant, "", batch=batch_id)
         shown.output_file_id = shown.error_file_id = None
         counts.failed = shown.progress.not_run = 0
+        shown.progress.note = None
         for name in _TIMES_OF_ENDING:
             setattr(shown, f"{name}_at", None)
         shown.enter("in_progress" if batch.manifest else "validating")
@@ -161,11 +160,12 @@ class Batches:
     def save(self, batch: StoredBatch, **columns: Any) -> None:
         self._set(batches.c.id == batch.shown.id, **_columns(batch), **columns)
 
-    def end(self, batch: StoredBatch, status: Status) -> None:
+    def end(self, batch: StoredBatch, status: Status, note: str | None = None) -> None:
         now, shown, seconds = time.time(), batch.shown, batch.request.kept_seconds
         shown.enter(status)
         batch.ended = int(now * 1e6)
-        shown.progress.tokens_per_second = shown.progress.seconds_left = shown.progress.note = None
+        shown.progress.tokens_per_second = shown.progress.seconds_left = None
+        shown.progress.note = note
         self.files.hide(batch.journal, now + min(_JOURNAL_STAYS, seconds))
         for file_id in filter(None, (shown.output_file_id, shown.error_file_id)):
             self.files.publish(file_id, "batch_output", seconds)
@@ -189,6 +189,12 @@ class Batches:
 
     def purge(self, ids: Collection[str]) -> None:
         self._run(batches.delete().where(batches.c.id.in_(ids)))
+
+    def _check_count(self, tenant: str) -> None:
+        count = select(func.count()).where(_ACTIVE, batches.c.tenant == tenant)
+        if self._run(count).scalar_one() >= MAX_ACTIVE_BATCHES:
+            message = f"{MAX_ACTIVE_BATCHES:,} batches are unfinished: wait, or cancel some"
+            raise LimitReached(message, "batches", 60)
 
     def _load(self, which: ColumnElement[bool], most: int = 1) -> list[StoredBatch]:
         query = select(batches.c.record).where(which).order_by(batches.c.id.desc()).limit(most)

@@ -45,6 +45,11 @@ def batch_queue(endpoint: str) -> str:
     return webhook_queue(endpoint, "")
 
 
+def is_unknown(endpoint: str) -> Operation[bool]:
+    """Whether workers have been up in the last day, and none had it."""
+    return bool((yield Call("lacked", f"webhook {endpoint}")))
+
+
 def notify_of_batch(endpoint: str, batch_id: str, status: str, ended: int) -> Operation[bool]:
     """Repeat it until it returns True, when a worker has delivered the webhook or given up."""
     word = yield Call("notify", batch_queue(endpoint), f"{batch_id} {status} {ended}")

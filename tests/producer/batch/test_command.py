@@ -74,8 +74,8 @@ def test_cancel_writes_what_is_done_and_a_new_run_does_the_rest(desk):
         for key in desk.jobs_in_redis():
             desk.stack.client.job(key.rsplit(":")[-1]).stop()
 
-    assert desk.batch.run(source, on_progress=stop_slow_row).succeeded == 3
-    assert [line["error"] for line in desk.lines()] == [None] * 3
+    assert desk.batch.run(source, on_progress=stop_slow_row).done == 3
+    assert [(line["error"] or {}).get("code") for line in desk.lines()] == [None, "stopped", None]
     assert desk.completed() - before == 2
 
 

@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tokenq import GenerationRequest
-from tokenq.batch import Batch, driver
+from tokenq.batch import Batch, window
+from tokenq.batch.ledger import Ledger
 from tokenq.batch.ordering import Ranker
 from tokenq_worker.engines.fake import expected_text
 
@@ -31,7 +32,7 @@ def test_rows_that_share_nothing_keep_their_order():
 
 
 def test_rows_that_share_a_document_meet_in_a_window_smaller_than_the_file(idle, monkeypatch):
-    monkeypatch.setattr(driver, "WINDOW_ROWS", 4)
+    monkeypatch.setattr(window, "WINDOW_ROWS", 4)
     source = idle.write("in.txt", [f"{name * 600} {n}" for n in range(4) for name in "abcde"])
 
     def look(status):
@@ -57,7 +58,7 @@ def test_a_file_beyond_the_queue_bound_leaves_half_of_it_to_others(desk):
 
 
 def test_a_slow_row_does_not_hold_up_the_window(desk, monkeypatch):
-    monkeypatch.setattr(driver, "WINDOW_ROWS", 5)
+    monkeypatch.setattr(window, "WINDOW_ROWS", 5)
     rows = [{"prompt": "slow", "max_tokens": 10**6}] + [{"prompt": "quick"}] * 20
 
     def stop_it_last(status):
@@ -65,8 +66,34 @@ def test_a_slow_row_does_not_hold_up_the_window(desk, monkeypatch):
             [key] = desk.jobs_in_redis()
             desk.stack.client.job(key.rsplit(":")[-1]).stop()
 
-    assert desk.batch.run(desk.write("in.jsonl", rows), on_progress=stop_it_last).succeeded == 21
-    assert desk.lines()[0]["choices"][0]["finish_reason"] == "abort"
+    status = desk.batch.run(desk.write("in.jsonl", rows), on_progress=stop_it_last)
+    assert (status.succeeded, desk.lines()[0]["error"]["code"]) == (20, "stopped")
+
+
+@pytest.mark.parametrize("embed", [False, True])
+def test_a_row_that_was_stopped_before_it_began_fails_with_its_copies(idle, embed):
+    def stop(status):
+        for key in idle.jobs_in_redis():
+            idle.stack.client.job(key.rsplit(":")[-1]).stop()
+
+    source, batch = (
+        idle.write("in.txt", ["a", "a"]),
+        Batch(idle.folder / "o.csv", idle.stack.client),
+    )
+    status = batch.run(source, embed=embed, seed=1, on_progress=stop)
+    assert (status.succeeded, status.failed) == (0, 2)
+    assert batch.output.read_text().count("stopped: job") == 2
+
+
+def test_rows_that_were_submitted_as_another_took_over_are_removed(idle, monkeypatch):
+    def check_held(self):
+        if idle.jobs_in_redis():
+            raise LookupError
+
+    monkeypatch.setattr(Ledger, "check_held", check_held)
+    with pytest.raises(LookupError):
+        idle.batch.run(idle.prompts(3)[0])
+    assert not idle.jobs_in_redis()
 
 
 @pytest.mark.slow

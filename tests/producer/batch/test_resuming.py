@@ -6,7 +6,7 @@ import pytest
 
 from harness.processes import wait_until
 from tokenq import NoWorker
-from tokenq.batch import Batch, BatchConflict, driver, jobs
+from tokenq.batch import Batch, BatchConflict, jobs, window
 from tokenq_worker.engines.fake import expected_text
 
 
@@ -16,7 +16,7 @@ class Crash(BaseException):
 
 @pytest.fixture(autouse=True)
 def small_window(monkeypatch):
-    monkeypatch.setattr(driver, "WINDOW_ROWS", 10)
+    monkeypatch.setattr(window, "WINDOW_ROWS", 10)
 
 
 def crash(desk, source, error=Crash, **options):

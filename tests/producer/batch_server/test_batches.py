@@ -33,7 +33,7 @@ def test_a_batch_gives_its_rows_in_order_with_counts_and_usage(live, api):
     assert batch.usage.output_tokens == 16 * 700
     assert batch.usage.total_tokens == sum(body.usage.total_tokens for body in bodies)
     assert batch.created_at <= batch.in_progress_at <= batch.finalizing_at <= batch.completed_at
-    assert batch.metadata == {"night": "17"}
+    assert (batch.metadata, batch.model) == ({"night": "17"}, MODEL)
     assert api.files.retrieve(batch.output_file_id).purpose == "batch_output"
     assert (live.jobs_in_redis(), live.client.archive().stored) == ([], 0)
     with pytest.raises(openai.ConflictError):
@@ -111,6 +111,7 @@ def test_a_file_that_cannot_run_says_why(live, api, text, code, number):
         {"completion_window": "31d"},
         {"metadata": dict.fromkeys(map(str, range(17)), "a")},
         {"webhook": "https://example.com/hook"},
+        {"webhook": "ap"},
         {"options": {"temperature": 5}},
         {"output_format": "csv"},
     ],
@@ -125,7 +126,7 @@ def test_a_bad_request_names_its_field(api, http, fields):
 def test_results_can_be_read_midway_and_a_cancel_keeps_them(live, api, http):
     text = line("slow", prompt="a", **FOREVER) + lines(["b", "!invalid"])
     batch = until(api, start(api, text + line("waits", prompt="c", model="idle")), has_done(2))
-    assert (batch.status, batch.output_file_id) == ("in_progress", None)
+    assert (batch.status, batch.output_file_id, batch.model) == ("in_progress", None, None)
 
     def results():
         found = http.get(f"/v1/batches/{batch.id}/results").text.splitlines()

@@ -6,13 +6,14 @@ import psutil
 import pytest
 
 from harness.processes import wait_until
-from tests.support.batches import check_output, lines, start, until
+from tests.support.batches import check_output, line, lines, rows, start, until
 from tests.support.webhooks import receiving
 
 pytestmark = pytest.mark.slow
 
 PROMPTS = [f"row {number % 2400}" for number in range(3000)]
 TEXT = lines(PROMPTS, seed=1)
+COUNTS = {"total": 4, "completed": 2, "failed": 2}
 SLOW = "--step", "0.004", "--slots", "32"
 
 
@@ -72,6 +73,7 @@ def test_a_second_archiver_takes_over_and_the_first_cannot_write_once_it_wakes(s
     check_output(api, batch, PROMPTS)
     assert batch.usage.output_tokens == 2400 * 16
     assert all(archiver.alive for archiver in archivers)
+    assert not site.jobs_in_redis()
 
 
 def test_a_stopped_archiver_hands_over_at_once_and_a_killed_check_is_made_again(sqlite_site):
@@ -105,3 +107,34 @@ def test_a_cancel_and_its_webhook_wait_for_an_archiver_and_outlast_a_wipe(sqlite
     with receiving() as hooks:
         site.worker(webhooks={"app": hooks.url}, webhook_secret=hooks.secret)
         assert hooks.wait_for(batch)[0].payload["type"] == "batch.cancelled"
+
+
+def test_a_batch_that_no_archiver_can_read_is_cancelled_or_expires_all_the_same(sqlite_site):
+    site, text = sqlite_site, lines(["a", "!invalid", "b"]) + line(3, prompt="c", model="late")
+    site.client.register_model("late")
+    worker, archiver = site.worker(wait=False), site.archiver(batch_lease=1)
+    api = site.gateway().openai()
+    worker.wait_for_phase("ready")
+    cancelled, expiring = start(api, text), start(api, text, completion_window="6s")
+    for batch in (cancelled, expiring):
+        until(api, batch, lambda batch: batch.request_counts.to_dict() == COUNTS | {"failed": 1})
+    archiver.kill()
+    (working_copies := site.folder / "batches").rename(site.folder / "gone")
+    working_copies.touch()
+    unchecked = start(api, text, completion_window="1s")
+    site.archiver(batch_lease=1)
+    site.worker(model="late", wait=False)
+    api.batches.cancel(cancelled.id)
+
+    assert until(api, unchecked).status == "expired"
+    for batch, status in ((cancelled, "cancelled"), (expiring, "expired")):
+        batch = until(api, batch)
+        assert (batch.status, batch.request_counts.to_dict()) == (status, COUNTS)
+        assert "could not read the input" in batch.progress["note"]
+        assert {row["custom_id"] for row in rows(api, batch.output_file_id)} == {"0", "2"}
+        assert [row["custom_id"] for row in rows(api, batch.error_file_id)] == ["1"]
+    assert not site.jobs_in_redis()
+
+    working_copies.unlink()
+    batch = until(api, api.post(f"/batches/{cancelled.id}/retry", cast_to=type(cancelled)))
+    assert [row["custom_id"] for row in rows(api, batch.output_file_id)] == ["0", "2", "3"]

@@ -4,6 +4,7 @@ import random
 import socket
 
 import openai
+import psutil
 import pytest
 from openai.types import FileObject
 
@@ -121,14 +122,27 @@ def test_deleted_and_expired_text_leaves_the_database(live, api, http):
 @pytest.mark.slow
 def test_limits_on_rows_and_on_what_a_tenant_stores(sqlite_site):
     sqlite_site.archiver()
-    api = sqlite_site.gateway(max_stored_bytes=10_000_000).openai()
-    with pytest.raises(openai.APIStatusError, match="over 5,000,000 lines"):
-        api.files.create(file=("a.jsonl", b"\n" * 5_000_001), purpose="batch")
+    api = sqlite_site.gateway(max_stored_bytes=11_000_000).openai()
+    with pytest.raises(openai.APIStatusError, match="limit of 5,000,000 rows"):
+        api.files.create(file=("a.jsonl", b"{\n" * 5_000_100), purpose="batch")
+    api.files.delete(api.files.create(file=("a.jsonl", b"\n" * 5_000_100), purpose="batch").id)
     first = api.files.create(file=b"x" * 6_000_000, purpose="batch")
-    with pytest.raises(openai.APIStatusError, match="10,000,000 bytes together"):
+    with pytest.raises(openai.APIStatusError, match="11,000,000 bytes together"):
         api.files.create(file=b"x" * 6_000_000, purpose="batch")
     api.files.delete(first.id)
     api.files.create(file=b"x" * 6_000_000, purpose="batch")
+
+
+@pytest.mark.slow
+def test_a_large_file_takes_no_more_memory_than_a_small_one(sqlite_site):
+    sqlite_site.archiver()
+    gateway, held = sqlite_site.gateway(), []
+    api = gateway.openai()
+    for size in (4_000_000, 40_000_000):
+        file = api.files.create(file=bytes(size), purpose="batch")
+        assert len(api.files.content(file.id).content) == size
+        held.append(psutil.Process(gateway.pid).memory_info().rss)
+    assert held[1] - held[0] < 20_000_000
 
 
 @pytest.mark.slow

@@ -6,7 +6,9 @@ import time
 import pytest
 
 from tests.support.batches import COMPLETIONS, lines
+from tokenq.batch.checking import Checker
 from tokenq.batch_server import staging
+from tokenq_schemas import limits
 from tokenq_schemas.limits import MAX_REQUEST_BYTES
 from tokenq_schemas.openai.batches import ANY_ROWS, NewBatch
 
@@ -24,18 +26,29 @@ def errors_of(stage, folder, name, content, endpoint=ANY_ROWS, **options):
     return [error.message for error in stage(task).errors]
 
 
+def test_what_rows_grow_to_is_limited(tmp_path, monkeypatch):
+    monkeypatch.setattr(staging, "MAX_BATCH_BYTES", 2000)
+    errors = errors_of(staging._stage, tmp_path, "in.txt", b"a\n" * 10, system="long " * 100)
+    assert errors == ["in.txt makes over 4,000 bytes of requests: split it"]
+
+
 @pytest.mark.parametrize(
-    ("limit", "value", "message"),
+    ("name", "start", "row", "end"),
     [
-        ("MAX_BATCH_ROWS", 10, None),
-        ("MAX_BATCH_ROWS", 9, "in.txt has over 9 rows: split it"),
-        ("MAX_BATCH_BYTES", 2000, "in.txt makes over 4,000 bytes of requests: split it"),
+        ("in.txt", "", "a\n\n", ""),
+        ("in.csv", "Title\nid,prompt\n", '1,"a\nb"\n,\n', ""),
+        ("in.jsonl", "", '{"prompt": "a"}\n\n', ""),
+        ("in.json", "[", '{"messages": [{"role": "user", "content": "{"}]},', "]"),
     ],
 )
-def test_rows_and_what_they_grow_to_are_limited(tmp_path, monkeypatch, limit, value, message):
-    monkeypatch.setattr(staging, limit, value)
-    errors = errors_of(staging._stage, tmp_path, "in.txt", b"a\n" * 10, system="long " * 100)
-    assert errors == ([message] if message else [])
+def test_too_many_rows_are_refused_before_one_is_checked(
+    tmp_path, monkeypatch, name, start, row, end
+):
+    monkeypatch.setattr(limits, "MAX_BATCH_ROWS", 30)
+    assert not errors_of(staging._stage, tmp_path, name, (start + row * 30 + end).encode())
+    monkeypatch.delattr(Checker, "request_of")
+    errors = errors_of(staging._stage, tmp_path, name, (start + row * 31 + end).encode())
+    assert errors == [f"{name} has more than the limit of 30 rows: split it"]
 
 
 def test_a_damaged_file_is_named_without_the_servers_path(tmp_path):

@@ -50,7 +50,7 @@ def read(source: Path, lines: Iterator[str], options: Options) -> Contents:
     # Programs that write tabs or bars often quote nothing.
     doubt = delimiter if delimiter in "\t|" and options.quotes is None else None
     rows = _rows(records, Table(header, template, source, line), doubt)
-    return Contents("table", rows, header, delimiter)
+    return Contents("table", rows, header, delimiter, unparsed=records)
 
 
 def is_header(line: str, template: Template, delimiter: str | None) -> bool:

@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, starmap
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,8 @@ _IN_OTHER_APIS = re.compile(r"max_\w+_tokens|system(_prompt)?|guided_\w+|extra_b
 
 def read(source: Path, pieces: Iterator[str], options: Options) -> Contents:
     """The first object says what kind of file it is."""
-    rows = (_object_on(line, text) for line, text in texts_in(source, pieces))
+    texts = texts_in(source, pieces)
+    rows = starmap(_object_on, texts)
     start: list[Row] = []
     for row in rows:
         start.append(row)
@@ -41,7 +42,14 @@ def read(source: Path, pieces: Iterator[str], options: Options) -> Contents:
             f"{source} is not JSONL or an array of objects (line {start[0].line}:"
             f' {start[0].problem}): write each request as an object, such as {{"prompt": "..."}}'
         )
-    first, objects = start[-1].fields if start else {}, chain(start, rows)
+    contents = _contents(source, start[-1].fields if start else {}, chain(start, rows), options)
+    contents.unparsed = chain(start, texts)
+    return contents
+
+
+def _contents(
+    source: Path, first: dict[str, Any], objects: Iterator[Row], options: Options
+) -> Contents:
     if type(first.get(options.column or "prompt")) is dict and all(
         type(value) is dict for value in first.values()
     ):

@@ -95,8 +95,8 @@ def _refuse_excess(raw: IO[bytes], path: Path) -> None:
     with gzip.GzipFile(fileobj=raw) as trial:
         while data := trial.read(2**20):
             size, lines = size + len(data), lines + data.count(b"\n")
-            objects += 0 if has_row_a_line else data.count(b"{")
-            Budget(path).spend(size, lines * has_row_a_line, lines)
+            objects += data.count(b"\n{" if has_row_a_line else b"{")
+            Budget(path).spend(size, objects * has_row_a_line, lines)
             if size > max(MAX_RATIO * raw.tell(), _ANY_RATIO_BYTES):
                 raise BadFile(f"{path} unpacks to over {MAX_RATIO} times its size: unpack it")
             if max(lines, objects) > max(MAX_DENSITY * raw.tell(), limits.MAX_BATCH_ROWS):

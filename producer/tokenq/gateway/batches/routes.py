@@ -12,11 +12,12 @@ from pydantic_core import from_json, to_json
 from tokenq.batch.openai import ROUTES
 from tokenq.batch.options import Options
 from tokenq.gateway.batches.files import BYTES, After, Id, download, listed
-from tokenq.gateway.batches.storage import Account, Owner
+from tokenq.gateway.batches.storage import Account, Owner, if_redis_answers
 from tokenq.gateway.document import takes
 from tokenq.gateway.errors import documented, invalid
 from tokenq_schemas.errors import describe
 from tokenq_schemas.openai.batches import ANY_ROWS, BatchObject, Deleted, Listed, NewBatch
+from tokenq_store.redis import deliveries
 
 if TYPE_CHECKING:
     from tokenq_store.database.files import Extent
@@ -33,6 +34,10 @@ async def create_batch(account: Owner) -> BatchObject:
     if request.endpoint != ANY_ROWS and request.output_format != "jsonl":
         raise invalid(f"output_format: needs the endpoint {ANY_ROWS}")
     request.options = _options(account, request)
+    if name := request.webhook:
+        lacked = await if_redis_answers(account.caller.gateway.client, deliveries.is_unknown(name))
+        if lacked:
+            raise invalid(f"webhook: no worker has an endpoint called {name}: see TOKENQ_WEBHOOKS")
     await account.room()
     return await account.write(lambda stored: stored.create(account.tenant, request))
 

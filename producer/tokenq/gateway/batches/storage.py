@@ -16,6 +16,7 @@ from tokenq.gateway.settings import GatewaySettings
 from tokenq.programs import require
 from tokenq_schemas.errors import ArchiveUnavailable, RedisUnavailable, TokenqError
 from tokenq_store.redis import archive
+from tokenq_store.redis.scripts import Operation
 
 if TYPE_CHECKING:
     from tokenq_store.database.batches import Batches
@@ -32,6 +33,13 @@ _NOT_THE_FLEETS = (
 )
 
 
+async def if_redis_answers(client: AsyncClient, operation: Operation[T]) -> T | None:
+    with suppress(RedisUnavailable, TimeoutError):
+        async with asyncio.timeout(_REDIS_SECONDS):
+            return await client.run(operation)
+    return None
+
+
 class Storage:
     def __init__(self, settings: GatewaySettings, client: AsyncClient) -> None:
         self._settings, self._client = settings, client
@@ -42,11 +50,8 @@ class Storage:
 
     async def database(self) -> "Database":
         """Once it has been found, it also serves while Redis is down or has been wiped."""
-        archive_id = ""
         if self._database:
-            with suppress(RedisUnavailable, TimeoutError):
-                async with asyncio.timeout(_REDIS_SECONDS):
-                    archive_id = await self._client.run(archive.identity())
+            archive_id = await if_redis_answers(self._client, archive.identity())
         else:
             archive_id = await self._client.run(archive.identity())
         async with self._opening:

@@ -88,7 +88,7 @@ class Upload:
         self._account = account
         self._limit = account.caller.gateway.settings.max_file_bytes
         self._id: str | None = None
-        self._chunks = self._bytes = self._lines = 0
+        self._chunks = self._bytes = self._rows = 0
 
     async def receive(self) -> FileObject:
         try:
@@ -138,9 +138,10 @@ class Upload:
         form.parts["file"].clear()
         self._bytes += len(data)
         self._check_size(self._bytes)
-        self._lines += data.count(b"\n") if form.filename.lower().endswith(".jsonl") else 0
-        if self._lines > MAX_BATCH_ROWS:
-            message = f"the file has over {MAX_BATCH_ROWS:,} lines: split it"
+        if form.filename.lower().endswith(".jsonl"):  # never too many: the check counts exactly
+            self._rows += data.count(b"\n{")
+        if self._rows > MAX_BATCH_ROWS:
+            message = f"the file has more than the limit of {MAX_BATCH_ROWS:,} rows: split it"
             raise ApiError(413, "too_many_rows", message, "file")
 
         def append(stored: "Batches") -> str:

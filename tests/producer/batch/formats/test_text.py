@@ -65,7 +65,7 @@ def test_gzip_that_is_cut_short_or_unpacks_too_far_is_refused(saved, monkeypatch
     source = saved("in.txt.gz", "\n".join(map(str, range(1000))))
     for name, unit in (("MAX_BATCH_ROWS", "rows"), ("MAX_BATCH_BYTES", "bytes")):
         monkeypatch.setattr(limits, name, 999)
-        with pytest.raises(BadFile, match=f"unpacks to more than the limit of 999 {unit}"):
+        with pytest.raises(BadFile, match=f"more than the limit of 999 {unit}"):
             check_file(source)
     monkeypatch.undo()
     source.write_bytes(gzip.compress(b"a" * 2**22) * 1000)
