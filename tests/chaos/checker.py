@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from tests.chaos.batches import ALIAS
 from tests.chaos.workload import LONG_LOG, UNSURE
 from tests.support.streams import check_stream
 from tests.support.usage import counted, summed
@@ -14,7 +15,8 @@ from tokenq_schemas.events import EVENT, State
 KINDS = (
     "jobs lost", "jobs ended twice", "gaps or repeats", "wrong results",
     "missing from the archive", "wrong in the archive", "deleted jobs left", "wrong webhooks",
-    "wrong usage", "tenants lost", "leaked keys", "leaked processes", "unexpected exits",
+    "wrong batches", "wrong usage", "tenants lost", "leaked keys", "leaked processes",
+    "unexpected exits",
 )  # fmt: skip
 
 
@@ -44,7 +46,9 @@ def check_jobs(verdict, stack, admin, jobs, heard):
             verdict.note(kind, [f"{job.id} ({job.status}): {detail}"])
     # Redis counts each ending, also those that the raw subscriber was not there for.
     counts = stack.client.models()[0].counts
-    endings = sum(counts.get(state, 0) for state in State)
+    rows = sum(row.jobs for row in stack.client.usage() if row.model == ALIAS)
+    verdict.figures["jobs of batches"] = rows
+    endings = sum(counts.get(state, 0) for state in State) - rows
     if endings > len(jobs):
         verdict.note("jobs ended twice", [f"{endings} endings for {len(jobs)} jobs"])
     for name, count in sorted(counts.items()):
@@ -121,7 +125,8 @@ def check_webhooks(verdict, jobs, arrived):
 
 def check_usage(verdict, client, jobs, when):
     """It is the sum of the results' own."""
-    found, expected = counted(client), summed(job.result for job in jobs if job.result)
+    found = Counter({name: count for name, count in counted(client).items() if name[1] != ALIAS})
+    expected = summed(job.result for job in jobs if job.result)
     verdict.figures[f"tokens in the usage {when}"] = sum(
         count
         for (*_, kind), count in found.items()
@@ -143,7 +148,8 @@ def leaked_keys(admin, prefix):
             pipeline.ttl(key)
         ttls = dict(zip(keys, pipeline.execute(), strict=True))
     kept = re.compile(
-        rf"{prefix}:(models.*|counts:.*|overtakes.*|archive(:names|:archivers)?|tenants|tenant:.*)"
+        rf"{prefix}:(models.*|aliases|counts:.*|overtakes.*|archive(:names|:archivers)?"
+        r"|tenants|tenant:.*)"
     )
     erased = f"{prefix}:archive:erased"  # the archivers drop its entries after a minute
     if not admin.zcount(erased, 0, (admin.time()[0] - 120) * 10**6):

@@ -9,6 +9,7 @@ from itertools import count
 import psutil
 
 from harness.processes import is_running
+from tests.chaos.batches import ALIAS
 from tests.chaos.services import FAULTS as SERVICE_FAULTS
 
 LEASE = 1.5
@@ -74,7 +75,7 @@ class Fleet:
     def _start(self):
         doom = self._stack.folder / f"doom-{next(self._numbers)}"
         worker = self._stack.worker(
-            *("--step", "0.01", "--slots", "48", "--die-when", doom),
+            *("--step", "0.01", "--slots", "48", "--die-when", doom, "--alias", ALIAS),
             wait=False,
             engine=self._engine,
             lease=LEASE,

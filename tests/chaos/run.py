@@ -2,12 +2,13 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 from harness.postgres import PostgresServer
 from harness.redis_server import RedisServer
 from harness.stack import MODEL, Stack
 from tests.chaos import archive, checker, endpoint
+from tests.chaos.batches import Batches
 from tests.chaos.fleet import FAULTS, Fleet
 from tests.chaos.readers import PATIENCE, RawSubscriber, Readers
 from tests.chaos.services import Services
@@ -29,6 +30,7 @@ def run_chaos(
         PostgresServer(folder) as postgres,
         Stack(server.url, folder) as stack,
         closing(RawSubscriber(stack)) as subscriber,
+        ExitStack() as owned,
     ):
         client = stack.new_client(call_patience=PATIENCE, log_ttl=LONG_LOG)
         brief = stack.new_client(call_patience=PATIENCE, log_ttl=BRIEF_LOG)
@@ -39,11 +41,13 @@ def run_chaos(
         tenants = client.tenants()
         services = Services(stack, postgres)
         fleet = Fleet(stack, server, services, workers, engine, rng)
-        fleet.wait_for(services.are_up, 120)
+        batches = owned.enter_context(closing(Batches(services.gateway_url)))
+        fleet.wait_for(lambda: services.are_up() and fleet.ready(), 120)
+        fleet.wait_for(batches.keep_one_running, 120)
 
         def unfinished(submitted):
             counts = client.models()[0].counts
-            return submitted - sum(counts.get(state, 0) for state in State)
+            return submitted + batches.jobs - sum(counts.get(state, 0) for state in State)
 
         def submit(share):
             client.submit_many(job.request for job in share if job.reader != "late")
@@ -63,10 +67,12 @@ def run_chaos(
                 submitting.result()
                 for job in share:
                     readers.follow(job)
+                batches.keep_one_running()
                 fleet.strike(fault)
                 if say:
                     say(f"fault {number + 1} of {faults}: {fault}, {unfinished(last)} jobs to go")
                 fleet.wait_for(lambda: False, rng.uniform(0.1, 0.8))
+            fleet.wait_for(batches.have_ended, PATIENCE)
             fleet.wait_for(lambda: unfinished(jobs) <= 0 and readers.finished(), PATIENCE)
         fleet.wait_for(lambda: services.are_up() and _is_settled(stack, server.redis), PATIENCE)
 
@@ -77,6 +83,7 @@ def run_chaos(
         verdict.note("leaked keys", checker.leaked_keys(server.redis, stack.prefix))
         subscriber.close()
         checker.check_jobs(verdict, stack, server.redis, planned, subscriber.heard)
+        batches.check(verdict)
         checker.check_webhooks(verdict, planned, endpoint.arrived(services.journal))
         checker.check_usage(verdict, client, planned, "before a wipe")
         if tamper:

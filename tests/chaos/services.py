@@ -38,10 +38,11 @@ class Services:
             "webhook_secret": Receiver.secret,
         }
         argv = [sys.executable, "-m", "tests.chaos.endpoint", endpoint_port, self.journal]
-        archiver = partial(stack.archiver, wait=False, database_url=self.database_url)
+        database = {"database_url": self.database_url}
+        archiver = partial(stack.archiver, wait=False, batch_lease=1.5, **database)
         self._archivers = [_Service(archiver), _Service(archiver)]
         self._endpoint = _Service(lambda: stack.own(Process(argv, stack.folder / "endpoint.log")))
-        self._gateway = _Service(partial(Gateway, stack, gateway_port))
+        self._gateway = _Service(partial(Gateway, stack, gateway_port, **database))
         self._all = [*self._archivers, self._endpoint, self._gateway]
 
     def supervise(self):

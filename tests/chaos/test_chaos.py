@@ -13,6 +13,7 @@ def test_a_short_run_keeps_the_promise(tmp_path):
     assert not verdict.problems, verdict.describe()
     for figure in ("hand-backs: lease_expired", "readers, sse", "jobs deleted", "webhooks"):
         assert verdict.figures[figure], figure
+    assert verdict.figures["rows in their outputs"] == 60 * verdict.figures["batches"] > 0
     assert verdict.figures["rows in the archive"] == 500 - verdict.figures["jobs deleted"]
 
 
