@@ -8,7 +8,8 @@ from tokenq_schemas.errors import InvalidRequest
 from tokenq_schemas.events import Failure
 from tokenq_schemas.openai import shapes
 from tokenq_schemas.openai.requests import ChatBody, CompletionBody, EmbeddingBody, Fields
-from tokenq_schemas.openai.responses import ResponsesBody, ResponseShape
+from tokenq_schemas.openai.response_shape import ResponseShape
+from tokenq_schemas.openai.responses import ResponsesBody
 from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, Kind, Request
 from tokenq_schemas.results import Result
 
@@ -65,6 +66,6 @@ def _body(row: Row, result: Result) -> dict[str, Any]:
         return shapes.embeddings(result, result.job_id, options.encoding_format == "base64")
     request = GenerationRequest.model_validate_json(row.request)
     if isinstance(options, ResponsesBody):
-        return ResponseShape(options, request).whole(result, result.job_id)
+        return ResponseShape.of(options, request, result.created_at).whole(result, result.job_id)
     shape = shapes.ChatShape if isinstance(options, ChatBody) else shapes.CompletionShape
     return shape(options, request).whole(result, result.job_id)

@@ -2,6 +2,7 @@
 
 from codecs import BOM_UTF8
 from dataclasses import dataclass
+from functools import cached_property
 from io import BytesIO
 from typing import Annotated, Any
 
@@ -15,7 +16,7 @@ from tokenq.gateway.settings import GatewaySettings
 from tokenq.gateway.tenants import Tenant
 from tokenq_schemas.parsing import parse_json
 from tokenq_schemas.requests import Request as JobRequest
-from tokenq_store.redis import jobs
+from tokenq_store.redis import jobs, submission
 
 JOB_HEADER = "x-job-id"
 
@@ -29,6 +30,10 @@ class Gateway:
     keyring: Keyring
     closing_since: float | None = None
     """On the monotonic clock, once it has been told to shut down."""
+
+    @cached_property
+    def make_row(self) -> submission.RowMaker:
+        return submission.RowMaker(self.client.settings)
 
 
 @dataclass
@@ -45,8 +50,10 @@ class Caller:
             return client.job(await client.run(jobs.choose(job.id, job_id, tenant.name)))
         return job
 
-    async def submit(self, request: JobRequest) -> AsyncJob:
-        return await self.gateway.client.submit(self.tenant.own(request))
+    async def submit(self, request: JobRequest, **stored: str) -> AsyncJob:
+        """`stored` are further fields for the job's record."""
+        client, row = self.gateway.client, self.gateway.make_row(self.tenant.own(request), **stored)
+        return AsyncJob(client, await client.run(submission.submit(row)))
 
     async def body(self) -> dict[str, Any]:
         kind = self.http.headers.get("content-type", "").partition(";")[0]

@@ -7,7 +7,11 @@ from pydantic.json_schema import models_json_schema
 
 from tokenq_schemas.openai.batches import NewBatch
 from tokenq_schemas.openai.requests import DIALECTS
+from tokenq_schemas.openai.responses import ResponsesBody
 from tokenq_schemas.requests import REQUESTS
+
+BODIES = (*DIALECTS, ResponsesBody)
+JSON_OBJECT = {"application/json": {"schema": {"type": "object"}}}
 
 _REFERENCE = "#/components/schemas/{model}"
 _EVENT = {"type": "object", "properties": {"id": {"type": "string"}, "data": {"type": "string"}}}
@@ -33,10 +37,10 @@ def complete_document(app: FastAPI) -> None:
 
 
 def _complete(document: dict[str, Any]) -> None:
-    models = (*REQUESTS.values(), NewBatch, *DIALECTS)
+    models = (*REQUESTS.values(), NewBatch, *BODIES)
     _, found = models_json_schema([(m, "validation") for m in models], ref_template=_REFERENCE)
     bodies = found["$defs"]
-    for dialect in DIALECTS:
+    for dialect in BODIES:
         own, native = bodies[dialect.__name__], bodies[dialect.native.__name__]["properties"]
         inherited = {name: native[name] for name in native if name not in dialect.refused}
         own["properties"] = inherited | own["properties"]

@@ -10,10 +10,10 @@ import uvicorn
 from fastapi import FastAPI
 
 from tokenq.gateway.app import create_app
+from tokenq.gateway.document import BODIES
 from tokenq.gateway.protocol import NoUpgrades
 from tokenq.gateway.settings import GatewaySettings
 from tokenq_schemas.errors import TokenqError
-from tokenq_schemas.openai.requests import DIALECTS
 from tokenq_store.redis import tenants
 from tokenq_store.redis.address import is_loopback
 from tokenq_store.redis.connection import Store
@@ -46,7 +46,7 @@ def serve(host: str, port: int, redis_url: str | None) -> None:
         timeout_keep_alive=75,  # longer than clients and proxies keep an idle connection
         timeout_graceful_shutdown=settings.gateway_grace + 5,  # for readers that have stalled
     )
-    for dialect in DIALECTS:  # or the first request would wait for this
+    for dialect in BODIES:  # or the first request would wait for this
         dialect.model_rebuild()
         dialect.native.model_rebuild()
     gc.freeze()

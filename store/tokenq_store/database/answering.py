@@ -5,7 +5,7 @@ from sqlalchemy import Connection
 
 from tokenq_schemas.archive import JobFilter, cursor_at
 from tokenq_schemas.usage import UsageFilter
-from tokenq_store.database import jobs, tenants
+from tokenq_store.database import jobs, tenants, turns
 from tokenq_store.database.connection import Database
 from tokenq_store.redis import archiving
 from tokenq_store.redis.archiving import Listed
@@ -29,6 +29,9 @@ def answer_some(store: Store, database: Database, archive_id: str) -> bool:
         for question, (kind, wanted) in asked.lists.items():
             if kind == "usage":
                 page = _usage(connection, *from_json(wanted))
+            elif kind == "turns":
+                rows, previous = turns.read(connection, wanted)
+                page = [Listed("", "", 1, b",".join(rows))], previous
             else:
                 page = _jobs(connection, kind, JobFilter.model_validate_json(wanted), asked.now)
             store.run(archiving.answer(asked, question, *page))

@@ -3,7 +3,7 @@
 import time
 from secrets import token_hex
 
-from tokenq_store.database import erasing, jobs, tenants
+from tokenq_store.database import erasing, jobs, tenants, turns
 from tokenq_store.database.backends import padding
 from tokenq_store.database.connection import Database
 from tokenq_store.redis import archive, archiving, archiving_tenants
@@ -68,19 +68,23 @@ class Copier:
             expired = jobs.expired(connection, turn.now, AT_ONCE) if prune else []
             # A job that is copied again replaces its row.
             removed = jobs.remove(connection, [*turn.deletes, *expired, *(j.id for j in turn.jobs)])
-            jobs.add(connection, turn.jobs, padding(connection))
+            jobs.add(connection, turn.jobs, pad := padding(connection))
+            turns.add(connection, turn.jobs, pad)
             changes, is_erased = self._store.run(archiving_tenants.take(), retry_for=0), False
             tenants.store(connection, changes)
             if changes.to_erase:
                 erased, is_erased = erasing.erase_some(connection, *changes.to_erase)
                 removed += erased
-        if removed or is_erased or self._has_traces:
+            removed_turns = has_turns_left = False
+            if removed or is_erased or prune:
+                removed_turns, has_turns_left = turns.release(connection, [r.id for r in removed])
+        if removed or removed_turns or is_erased or self._has_traces:
             self._has_traces = True  # also if scrubbing raises
             self._has_traces = not self._database.scrub()
         self._store.run(archiving.release(turn, removed))
-        self._store.run(archiving_tenants.release(changes, is_erased))
-        if expired or changes.has_more:
+        self._store.run(archiving_tenants.release(changes, is_erased and not has_turns_left))
+        if has_more := bool(expired or changes.has_more or has_turns_left):
             self._chores_at = 0
-        has_large_jobs = sum(job.size for job in turn.jobs) > 1024 * 1024
+        has_large_jobs = sum(job.size + len(job.turns or "") for job in turn.jobs) > 1024 * 1024
         is_full = AT_ONCE in (len(turn.deletes), len(turn.taken))
-        return bool(expired) or has_large_jobs or is_full or changes.has_more
+        return has_more or has_large_jobs or is_full

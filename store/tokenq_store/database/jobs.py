@@ -13,7 +13,7 @@ from tokenq_store.redis.archived import ArchivedJob, Names, digest_of
 
 _BYTES_AT_ONCE = 1024 * 1024
 _NAMES = jobs.c.id, jobs.c.key_digest, jobs.c.expires
-_WHOLE = jobs.c.id, jobs.c.expires, jobs.c.record, jobs.c.request, jobs.c.output
+_WHOLE = jobs.c.id, jobs.c.expires, jobs.c.record, jobs.c.request, jobs.c.output, jobs.c.response
 
 
 def add(connection: Connection, ended: Sequence[ArchivedJob], padding: bytes) -> None:
@@ -40,6 +40,7 @@ def _row(job: ArchivedJob, padding: bytes) -> dict[str, Any]:
         "record": job.record,
         "request": job.request,
         "output": job.output,
+        "response": job.response,
     }
 
 

@@ -41,13 +41,14 @@ jobs = Table(
     Column("key_digest", Text),  # of its idempotency key
     Column("named", Boolean, nullable=False),  # it has a key, or an id of the caller's own
     Column("to_retry", Boolean, nullable=False),  # it failed, and has not been retried
-    Column("size", Integer, nullable=False),  # of the last three columns
+    Column("size", Integer, nullable=False),  # of the last four columns
     Column(
         "padding", LargeBinary, nullable=False
     ),  # see `backends.padding`; users' text follows it
-    Column("record", LargeBinary, nullable=False),  # the fields of its record but these two
+    Column("record", LargeBinary, nullable=False),  # the fields of its record but those below
     Column("request", LargeBinary),
     Column("output", LargeBinary, nullable=False),
+    Column("response", LargeBinary),
 )
 
 

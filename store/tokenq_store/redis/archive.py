@@ -95,7 +95,7 @@ def page(kind: ListKind, wanted: JobFilter) -> Operation[JobPage | None]:
     return JobPage.model_validate_json(answer) if answer else None
 
 
-def ask(kind: ListKind | Literal["usage"], wanted: str) -> Operation[str | None]:
+def ask(kind: ListKind | Literal["usage", "turns"], wanted: str) -> Operation[str | None]:
     """A page as JSON. None if the fleet has no archive."""
     [answer] = yield from _ask([f"{kind}:{token_hex(8)}:{wanted}"])
     return None if answer == "absent" else answer

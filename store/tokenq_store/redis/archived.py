@@ -35,9 +35,12 @@ class ArchivedJob:
     id: str
     expires: int | None
     record: bytes
-    """The fields of its record as JSON, but for the two that follow."""
+    """The fields of its record as JSON, but for those that follow."""
     request: bytes | None
     output: bytes
+    response: bytes | None = None
+    turns: str | None = None
+    """Only on the way to the database, where they have a table of their own."""
 
     @classmethod
     def of(cls, record: JobRecord, expires: int | None) -> Self:
@@ -46,7 +49,9 @@ class ArchivedJob:
         request, output = fields.pop("request", None), fields.pop("output", "[]")
         # It may still be the events as they were published, at ten times the size.
         compact = to_json(record.deltas()) if output.startswith('[{"job_id"') else output.encode()
+        response, turns = fields.pop("response", None), fields.pop("turns", None)
         job = cls(record.id, expires, to_json(fields), request and request.encode(), compact)
+        job.response, job.turns = response and response.encode(), turns
         job.fields = fields
         return job
 
@@ -62,4 +67,6 @@ class ArchivedJob:
 
     @property
     def size(self) -> int:
-        return len(self.record) + len(self.request or b"") + len(self.output)
+        return sum(
+            len(part or b"") for part in (self.record, self.request, self.output, self.response)
+        )

@@ -58,7 +58,7 @@ def take(archive_id: str, name: str) -> Operation[Turn | None]:
             turn.taken[job_id] = version
             if record and record.state.ended:
                 turn.jobs.append(ArchivedJob.of(record, None if expires < 0 else expires * 1000))
-                size += turn.jobs[-1].size
+                size += turn.jobs[-1].size + len(record.fields["turns"] or "")
         del waiting[: len(records)]
     return turn
 
@@ -128,7 +128,7 @@ def restore(asked: Questions, found: Sequence[ArchivedJob]) -> Operation[list[st
         staged = Staged(job.id)
         last = yield from staged.all_but_last(job.output.decode())
         arguments += job.id, _milliseconds(job.expires), job.record, job.request or b""
-        arguments += staged.name, staged.count, last
+        arguments += job.response or b"", staged.name, staged.count, last
     return list((yield Call("archive_restore", asked.now, *arguments)))
 
 

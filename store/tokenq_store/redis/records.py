@@ -47,6 +47,8 @@ RESULT_FIELDS = (
 WHOLE_FIELDS = (
     *RESULT_FIELDS,
     "request",  # JSON; once ended, only if it failed or the archive keeps requests
+    "response",  # JSON, if it is a stored response: what that repeats of its request
+    "turns",  # its input, until it is archived; see turns.py
     "fingerprint",  # the request's SHA-1, by which a repeated submit is known
     "key",  # its idempotency key, after its tenant and a space if it names one
     "choices",  # if more than one

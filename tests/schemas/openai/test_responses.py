@@ -6,7 +6,8 @@ from pydantic import ValidationError
 
 from tests.support.batch_files import result_of
 from tokenq_schemas.errors import InvalidRequest
-from tokenq_schemas.openai.responses import ResponsesBody, ResponseShape
+from tokenq_schemas.openai.response_shape import ResponseShape
+from tokenq_schemas.openai.responses import ResponsesBody
 
 FUNCTION = {"name": "weather", "parameters": {"type": "object"}, "strict": True}
 NAMED = {"name": "answer", "schema": {"type": "object"}, "strict": True}
@@ -30,9 +31,13 @@ BODY = {
 }
 
 
-def shape_of(**body):
+def request_of(**body):
     options, fields = ResponsesBody.read(body)
-    return ResponseShape(options, options.request(fields))
+    return options.request(fields)
+
+
+def shape_of(**body):
+    return ResponseShape.of(ResponsesBody.read(body)[0], request_of(**body), 0)
 
 
 def response_of(result, **body):
@@ -40,7 +45,7 @@ def response_of(result, **body):
 
 
 def test_a_request_becomes_a_chat():
-    assert shape_of(**BODY).request.model_dump(exclude_defaults=True) == {
+    assert request_of(**BODY).model_dump(exclude_defaults=True) == {
         "messages": [{"role": "system", "content": "Be brief"}, {"role": "user", "content": "Hi"}],
         "max_tokens": 9,
         "metadata": {"k": "v"},
@@ -53,13 +58,13 @@ def test_a_request_becomes_a_chat():
         "top_logprobs": 1,
         "stream": False,
     }
-    assert shape_of(input="Hi", tools=[], tool_choice="auto", include=[]).request.tools is None
+    assert request_of(input="Hi", tools=[], tool_choice="auto", include=[]).tools is None
 
 
 @pytest.mark.parametrize(("given", "strict"), [({}, True), ({"strict": False}, False)])
 def test_a_tool_with_a_closed_schema_is_strict_unless_it_says_otherwise(given, strict):
     tool = {"type": "function", "name": "f", "parameters": {"additionalProperties": False}} | given
-    assert shape_of(input="Hi", tools=[tool]).request.tools[0]["function"]["strict"] is strict
+    assert request_of(input="Hi", tools=[tool]).tools[0]["function"]["strict"] is strict
 
 
 def test_a_response_repeats_the_request_and_its_items_go_back_in_as_one_turn():
@@ -75,7 +80,7 @@ def test_a_response_repeats_the_request_and_its_items_go_back_in_as_one_turn():
     question = {"role": "user", "content": [{"type": "input_text", "text": "Hi"}]}
     output = {"type": "function_call_output", "call_id": "call_0", "output": "Rain"}
     items = [question, *(item.model_dump() for item in response.output), output]
-    assert shape_of(input=items).request.messages == [
+    assert request_of(input=items).messages == [
         {"role": "user", "content": "Hi"},
         {"role": "assistant", "reasoning": "Hm", "content": "Looking", "tool_calls": CALLS},
         {"role": "tool", "tool_call_id": "call_0", "content": "Rain"},
@@ -93,10 +98,10 @@ def test_an_answer_that_ran_out_of_tokens_is_incomplete():
     [
         ({"tools": [{"type": "web_search"}]}, "tools.0: tools of type 'web_search'"),
         ({"tool_choice": {"type": "file_search"}}, "tool_choice: tools of type 'file_search'"),
-        ({"previous_response_id": "resp_1"}, "previous_response_id: .* server's state"),
-        ({"conversation": "conv_1"}, "conversation: .* server's state"),
-        ({"prompt": {"id": "p"}}, "prompt: .* server's state"),
-        ({"background": True}, "background: .* server's state"),
+        ({"previous_response_id": "resp_1"}, "previous_response_id: not supported in a batch"),
+        ({"conversation": "conv_1"}, "conversation: not supported"),
+        ({"prompt": {"id": "p"}}, "prompt: not supported"),
+        ({"background": True}, "background: not supported in a batch"),
         ({"input": [{"type": "item_reference", "id": "a"}]}, "input.0: .* 'item_reference'"),
         ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "'input_image'"),
         ({"input": [{"role": "user", "content": None}]}, "input.0.content: must be text"),

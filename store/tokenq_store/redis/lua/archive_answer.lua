@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
--- Answers questions with a word or with a list of jobs or of usage. Safe to repeat.
+-- Answers questions with a word or with a list of jobs, usage or turns. Safe to repeat.
 -- Arguments: the time at which they were taken; `absent`, `large`, or the list's cursor as JSON; the
 --   questions as a JSON list; then for each row: its job's id or '', its tenant or '', its time of
 --   submit or 1, and the row as JSON.
@@ -17,7 +17,7 @@ local function page_for(question)
       rows[#rows + 1] = row
     end
   end
-  local name = kind == 'usage' and 'rows' or 'jobs'
+  local name = (kind == 'list' or kind == 'failed') and 'jobs' or 'rows'
   return '{"cursor":' .. cursor .. ',"' .. name .. '":[' .. table.concat(rows, ',') .. ']}'
 end
 

@@ -29,6 +29,9 @@ local function look(question, is_needed)
   else
     local list = redis.call('GET', key('answer', question))
     if list then
+      if not config.disk_full then -- a client that misses this reply asks again
+        redis.call('UNLINK', key('answer', question))
+      end
       return list
     end
   end

@@ -21,6 +21,7 @@ local function let_go(id, expires)
     return
   end
   redis.call('HSET', record, 'archived', expires)
+  redis.call('HDEL', record, 'turns')
   redis.call('ZREM', key('failed'), id)
   drop_footprint(job)
   local is_small = redis.call('HEXISTS', record, 'output') == 1

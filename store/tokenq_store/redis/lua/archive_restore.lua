@@ -1,12 +1,12 @@
 #!lua flags=allow-oom
 -- Puts archived jobs back for a few seconds, for the clients that asked. Safe to repeat.
 -- Arguments: the time at which the questions were taken; then for each job: id, its expiry, its
---   record as JSON, its request or '', the name and number of its output's staged parts, and the
---   last part.
+--   record as JSON, its request or '', its response or '', the name and number of its output's
+--   staged parts, and the last part.
 -- Returns: the names of those that exist.
 --include archiver output
 local read_at = tonumber(ARGV[2])
-local FIELDS = 7
+local FIELDS = 8
 local limit, used = memory()
 local STAYS = limit and used > limit / 2 and SECOND / 2 or 5 * SECOND
 local TO_READ_A_PART = SECOND / 4
@@ -23,7 +23,7 @@ local function put_back(id, expires, fields, staged, count, last)
   return expires == '-1' and leaves or math.min(leaves, expires)
 end
 
-local function restore(id, expires, record, request, staged, count, last)
+local function restore(id, expires, record, request, response, staged, count, last)
   local fields, present = cjson.decode(record), load(id, 'created', 'parts_name')
   local tenant = tenant_of({ id = id, tenant = fields.tenant })
   local is_wanted = not (is_too_late(read_at) or is_deleted(id, read_at)
@@ -40,6 +40,7 @@ local function restore(id, expires, record, request, staged, count, last)
     return -- Redis has lost a part, and the client will ask again
   end
   fields.request = request ~= '' and request or nil
+  fields.response = response ~= '' and response or nil
   local leaves = present.created and redis.call('PEXPIRETIME', key('job', id))
     or put_back(id, expires, fields, staged, count, last)
   if fields.key then

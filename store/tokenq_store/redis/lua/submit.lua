@@ -62,6 +62,9 @@ end
 
 local function store_options(id, options, created)
   local record = key('job', id)
+  if options.response and not has_archive() then -- Redis would hold its prompt for days
+    options.response, options.turns = nil, nil
+  end
   for name, value in pairs(options) do
     if name ~= 'timeout' and name ~= 'queue_timeout' then
       redis.call('HSET', record, name, value)

@@ -40,8 +40,10 @@ local function keep_footprint(job, output_bytes, seconds)
   drop_footprint(job)
   local record, step = key('job', job.id), math.ceil((tonumber(seconds) or 0) / 16)
   local field = step > 0 and ('%d'):format(math.ceil((now / SECOND + seconds) / step) * step) or 'inf'
-  local bytes = 1024 + output_bytes + redis.call('HSTRLEN', record, 'request')
-    + redis.call('HSTRLEN', record, 'metadata')
+  local bytes = 1024 + output_bytes
+  for _, name in ipairs({ 'request', 'metadata', 'response', 'turns' }) do
+    bytes = bytes + redis.call('HSTRLEN', record, name)
+  end
   redis.call('HSET', record, 'footprint', field .. ' ' .. bytes)
   if add_footprint(job.tenant, field, bytes) then
     footprint_of(job.tenant)
