@@ -249,7 +249,7 @@ def test_retention_is_the_jobs_result_ttl(fleet):
 
     wait_until(lambda: fleet.rows() == {lasting.id, usual.id})
     wait_until(lambda: not fleet.redis.exists("tokenq:archive:names"))
-    assert b"short-lived" not in fleet.stored_bytes()
+    wait_until(lambda: b"short-lived" not in fleet.stored_bytes())  # scrubbed after the commit
     with pytest.raises(JobNotFound):
         brief.info()
     assert fleet.client.submit(prompt="other", idempotency_key="k").id != brief.id
