@@ -34,6 +34,13 @@ class Gateway(parts.Gateway):
         self._clients.append(openai.OpenAI(base_url=f"{self.url}/v1", api_key=key, max_retries=0))
         return self._clients[-1]
 
+    def anthropic(self, key="unused"):
+        import anthropic
+
+        options = {"api_key": key, "max_retries": 0, "_strict_response_validation": True}
+        self._clients.append(anthropic.Anthropic(base_url=self.url, **options))
+        return self._clients[-1]
+
     def kill(self):
         for client in self._clients:
             client.close()

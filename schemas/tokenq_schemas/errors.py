@@ -135,13 +135,14 @@ def wrong_kind(model: str, its_kind: str, asked: str) -> InvalidRequest:
     return InvalidRequest(f"model: {model} can only {work[its_kind]}, and cannot {work[asked]}")
 
 
-# LiteLLM, LangChain and others know the error by these words.
 _OVERFLOW = " exceeds the context window. This model's maximum context length is "
 
 
 def context_overflow(field: str, context: int, size: str) -> InvalidRequest:
+    """LiteLLM, LangChain and Claude Code each know this error by a phrase of its message."""
     return InvalidRequest(
-        f"{field}: {size}{_OVERFLOW}{context} tokens: ask for less, or set truncate_prompt_tokens"
+        f"{field}: {size}{_OVERFLOW}{context} tokens, so the prompt is too long: ask for less, or"
+        " set truncate_prompt_tokens"
     )
 
 

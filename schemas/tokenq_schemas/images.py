@@ -38,11 +38,14 @@ def _inline(url: str) -> str:
     return url
 
 
+ImageData = Annotated[
+    str, Field(min_length=1, max_length=limits.MAX_BODY_BYTES), AfterValidator(_inline)
+]
+
+
 @strict_dict
 class ImageUrl(TypedDict):
-    url: Annotated[
-        str, Field(min_length=1, max_length=limits.MAX_BODY_BYTES), AfterValidator(_inline)
-    ]
+    url: ImageData
     """A data URL or plain base64. The format is read from the data, not from the media type."""
     detail: NotRequired[Literal["auto", "low", "high", "original"] | None]
     """Ignored: the model's processor decides the resolution."""

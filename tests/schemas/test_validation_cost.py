@@ -9,10 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel, ValidationError
 
+from tokenq.gateway.document import BODIES
 from tokenq_schemas import limits
 from tokenq_schemas.errors import InvalidRequest, describe
 from tokenq_schemas.fields import _cut_unknown
-from tokenq_schemas.openai.requests import DIALECTS, ChatBody
+from tokenq_schemas.openai.requests import ChatBody
 from tokenq_schemas.parsing import check_items, parse_json
 from tokenq_schemas.requests import REQUESTS, EmbeddingRequest, GenerationRequest, parse_request
 
@@ -104,8 +105,9 @@ def unbounded(schema, path="", cut=False):
         kind = schema.get("type")
         if kind in ("list", "tuple", "set", "frozenset", "dict") and not schema.get("fail_fast"):
             yield path
-        ignores = kind == "model" and schema["config"].get("extra_fields_behavior") == "ignore"
-        if kind in ("typed-dict", "model-fields", "dataclass-args") and not cut:
+        has_config = kind in ("model", "typed-dict")
+        ignores = has_config and schema["config"].get("extra_fields_behavior") == "ignore"
+        if kind in ("typed-dict", "model-fields", "dataclass-args") and not (cut or ignores):
             yield path
         function = schema["function"]["function"] if kind == "function-before" else None
         cut = ignores or getattr(function, "__func__", None) is _cut_unknown
@@ -114,7 +116,7 @@ def unbounded(schema, path="", cut=False):
                 yield from unbounded(inner, f"{path}.{key}", cut)
 
 
-@pytest.mark.parametrize("model", [*REQUESTS.values(), *DIALECTS])
+@pytest.mark.parametrize("model", [*REQUESTS.values(), *BODIES])
 def test_no_list_mapping_or_set_of_fields_is_forgotten(model):
     model.model_rebuild()
     assert list(unbounded(model.__pydantic_core_schema__)) == [], "see tokenq_schemas.fields"

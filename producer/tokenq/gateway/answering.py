@@ -10,7 +10,7 @@ from starlette.types import Send
 
 from tokenq.async_client import AsyncJob
 from tokenq.gateway.caller import JOB_HEADER, Caller
-from tokenq.gateway.errors import ApiError, translate
+from tokenq.gateway.errors import ApiError, speaks_anthropic, translate
 from tokenq.gateway.streaming import EventStream, batches, hold, unless
 from tokenq_schemas.errors import TokenqError
 from tokenq_schemas.events import Event
@@ -39,7 +39,8 @@ class Answer:
     def __init__(self, caller: Caller, job: AsyncJob, options: Dialect) -> None:
         self._caller, self._job, self._options = caller, job, options
         self._id = caller.tenant.outer_id(job.id)
-        self._headers = {JOB_HEADER: self._id, "x-request-id": self._id}
+        id_header = "request-id" if speaks_anthropic(caller.http.scope) else "x-request-id"
+        self._headers = {JOB_HEADER: self._id, id_header: self._id}
         self._grace = caller.gateway.settings.gateway_grace
         self._ended = False
 
@@ -102,7 +103,7 @@ class Answer:
         problem.headers |= self._headers
         if problem.code in ("job_cancelled", "timeout"):
             problem.headers["x-should-retry"] = "false"  # OpenAI's clients would run it again
-        return problem.response()
+        return problem.response(self._caller.http.scope)
 
 
 def _cut_short() -> ApiError:

@@ -10,6 +10,7 @@ from starlette.middleware.cors import CORSMiddleware
 
 from tokenq.async_client import AsyncClient
 from tokenq.gateway import jobs
+from tokenq.gateway.anthropic import routes as anthropic_routes
 from tokenq.gateway.batches import files
 from tokenq.gateway.batches import routes as batch_routes
 from tokenq.gateway.batches.storage import Storage
@@ -47,6 +48,7 @@ def create_app(settings: GatewaySettings) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.gateway = Gateway(settings, client, keyring)
+    app.include_router(anthropic_routes.router)
     app.include_router(routes.router)
     app.include_router(response_routes.router)
     app.include_router(jobs.router)

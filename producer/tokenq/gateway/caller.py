@@ -87,8 +87,8 @@ _Bearer = Annotated[
 
 async def _key_holder(http: Request, bearer: _Bearer) -> Caller:
     gateway: Gateway = http.app.state.gateway
-    tenant = await gateway.keyring.holder(bearer.credentials if bearer else None)
-    return Caller(gateway, tenant, http)
+    key = bearer.credentials if bearer else http.headers.get("x-api-key")
+    return Caller(gateway, await gateway.keyring.holder(key), http)
 
 
 async def _reader(

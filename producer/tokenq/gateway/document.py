@@ -5,12 +5,13 @@ from typing import Any
 from fastapi import FastAPI
 from pydantic.json_schema import models_json_schema
 
+from tokenq_schemas.anthropic.requests import CountTokensBody, MessagesBody
 from tokenq_schemas.openai.batches import NewBatch
 from tokenq_schemas.openai.requests import DIALECTS
 from tokenq_schemas.openai.responses import ResponsesBody
 from tokenq_schemas.requests import REQUESTS
 
-BODIES = (*DIALECTS, ResponsesBody)
+BODIES = (*DIALECTS, ResponsesBody, MessagesBody, CountTokensBody)
 JSON_OBJECT = {"application/json": {"schema": {"type": "object"}}}
 
 _REFERENCE = "#/components/schemas/{model}"
@@ -44,7 +45,7 @@ def _complete(document: dict[str, Any]) -> None:
         own, native = bodies[dialect.__name__], bodies[dialect.native.__name__]["properties"]
         inherited = {name: native[name] for name in native if name not in dialect.refused}
         own["properties"] = inherited | own["properties"]
-        own["required"] = [dialect.subject]
+        own["required"] = sorted({dialect.subject, *own.get("required", ())})
     schemas = document["components"]["schemas"]
     # Requests and results each have a FunctionCall.
     schemas |= _renamed(bodies, "FunctionCall", "MessageFunctionCall")

@@ -1,4 +1,4 @@
-"""Every error as an HTTP status and OpenAI's error object."""
+"""Every error as an HTTP status and an error object: OpenAI's, or on its routes Anthropic's."""
 
 import logging
 import math
@@ -7,11 +7,15 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.routing import Match
+from starlette.types import Scope
 
 from tokenq_schemas import errors
+from tokenq_schemas.anthropic import shapes as anthropic
 
 log = logging.getLogger("uvicorn.error")
 
@@ -64,8 +68,20 @@ class ApiError(Exception):
         )
         return ErrorBody(error=problem).model_dump_json()
 
-    def response(self) -> Response:
-        return Response(self.to_json(), self.status, self.headers, "application/json")
+    def response(self, scope: Scope) -> Response:
+        body: str | bytes = self.to_json()
+        if speaks_anthropic(scope):
+            body = to_json(
+                anthropic.error(self.status, self.message, self.headers.get("request-id"))
+            )
+        return Response(body, self.status, self.headers, "application/json")
+
+
+def speaks_anthropic(scope: Scope) -> bool:
+    path: str = scope["path"]
+    if path.startswith("/v1/models"):
+        return "anthropic-version" in Headers(scope=scope)
+    return path.startswith("/v1/messages")
 
 
 def invalid(message: str) -> ApiError:
@@ -150,8 +166,15 @@ def handle_errors(app: FastAPI) -> None:
                 m for m in ("GET", "POST", "DELETE") if _routed({**request.scope, "method": m})
             )
             problem.headers["allow"] = ", ".join(allowed)
-        return problem.response()
+        return problem.response(request.scope)
 
+    async def answer_fault(request: Request, error: Exception) -> Response:
+        """The server logs the error after this."""
+        return ApiError(500, "internal_error", "the gateway failed: see its log").response(
+            request.scope
+        )
+
+    app.add_exception_handler(Exception, answer_fault)
     for kind in EXPECTED:
         app.add_exception_handler(kind, answer)
 

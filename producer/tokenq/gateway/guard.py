@@ -23,7 +23,7 @@ class LocalOnly:
         with suppress(TokenqError):
             if refusal and not await self._keyring.is_open():
                 refusal = None
-        app = ApiError(403, "foreign_origin", refusal).response() if refusal else self._app
+        app = ApiError(403, "foreign_origin", refusal).response(scope) if refusal else self._app
         await app(scope, receive, send)
 
     def _refusal(self, headers: Headers) -> str | None:

@@ -82,7 +82,8 @@ class Keyring:
             for held in record.working_keys(now):
                 if held.digest == (None if configured else digest):
                     return Tenant.registered(record, held)
-        message = "the API key is wrong" if key else "send an API key: `Authorization: Bearer KEY`"
+        missing = "send an API key: `Authorization: Bearer KEY`, or `x-api-key: KEY`"
+        message = "the API key is wrong" if key else missing
         raise ApiError(401, "invalid_api_key", message)
 
     async def issuer(self, token: str, job_id: str) -> Tenant:

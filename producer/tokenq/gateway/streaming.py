@@ -12,7 +12,7 @@ from starlette.types import Receive, Scope, Send
 from tokenq import following
 from tokenq.following import Following
 from tokenq.gateway.caller import Caller
-from tokenq_schemas.errors import TokenqError
+from tokenq_schemas.errors import StreamReset, TokenqError
 from tokenq_schemas.events import Delta, Done, Event, Reset, Started
 from tokenq_schemas.settings import Settings
 
@@ -53,6 +53,14 @@ def batches(job_id: str, after: int, settings: Settings) -> Following[list[Event
             yield batch
         if isinstance(end, TokenqError):
             raise
+
+
+def text_changed() -> StreamReset:
+    """For a `reset` in a stream that has no word for it."""
+    return StreamReset(
+        "the job had to start again and its text changed, which this stream cannot express: send"
+        " the request again, or use the jobs API"
+    )
 
 
 class StreamingApp(FastAPI):

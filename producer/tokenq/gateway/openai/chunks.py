@@ -5,7 +5,7 @@ from secrets import token_hex
 from pydantic_core import to_json
 
 from tokenq.gateway.errors import ApiError
-from tokenq_schemas.errors import StreamReset
+from tokenq.gateway.streaming import text_changed
 from tokenq_schemas.events import Delta, Done, Event, Reset, State
 from tokenq_schemas.openai.requests import Fields
 from tokenq_schemas.openai.shapes import Shape, usage_of
@@ -52,10 +52,7 @@ class Chunker:
             elif type(event) is Done:
                 self._status = event.status
             elif type(event) is Reset and event.index in self._tokens:
-                raise StreamReset(
-                    "the job had to start again and its text changed, which this stream cannot"
-                    " express: send the request again, or use the jobs API"
-                )
+                raise text_changed()
         return b"".join(pieces)
 
     @property

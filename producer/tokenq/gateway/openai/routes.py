@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from tokenq.gateway.answering import Answer
 from tokenq.gateway.caller import Caller, KeyHolder
-from tokenq.gateway.document import EVENT_STREAM, takes
+from tokenq.gateway.document import EVENT_STREAM, JSON_OBJECT, takes
 from tokenq.gateway.errors import ApiError, documented
 from tokenq.gateway.openai.chunks import Chunker
 from tokenq.gateway.streaming import Deferred
@@ -17,9 +17,8 @@ from tokenq_schemas.requests import EmbeddingRequest
 
 router = APIRouter(prefix="/v1", tags=["OpenAI"], responses=documented(404))
 
-_JSON = {"application/json": {"schema": {"type": "object"}}}
 _FAILURES = documented(409, 413, 415, 429, 500, 504)
-_GENERATES = _FAILURES | {200: {"content": _JSON | EVENT_STREAM}}
+_GENERATES = _FAILURES | {200: {"content": JSON_OBJECT | EVENT_STREAM}}
 
 
 class Model(BaseModel):
