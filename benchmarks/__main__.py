@@ -26,6 +26,7 @@ NAMES = [
     "fairness",
     "streams",
     "gateway",
+    "routes",
     "cpu",
     "features",
     "neighbours",

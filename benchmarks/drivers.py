@@ -69,24 +69,30 @@ class Http(Driver):
     async def stream(self, request):
         """Yields 0 for each chunk, as chunks do not tell their tokens, and then the total."""
         options = {"stream": True, "stream_options": {"include_usage": True}}
-        async with await self._post(request | options) as response:
+        async with aclosing(self.events(request | options)) as chunks:
+            async for chunk in chunks:
+                yield 0 if chunk["choices"] else chunk["usage"]["completion_tokens"]
+
+    async def events(self, request, path=None):
+        async with await self._post(request, path) as response:
             async for line in response.content:
                 if line.startswith(b"data: {"):
-                    chunk = from_json(line[6:])
-                    if "error" in chunk:
-                        raise RuntimeError(f"{self.url}: {chunk}")
-                    yield 0 if chunk["choices"] else chunk["usage"]["completion_tokens"]
+                    event = from_json(line[6:])
+                    if "error" in event:
+                        raise RuntimeError(f"{self.url}: {event}")
+                    yield event
 
-    async def answer(self, request):
-        async with await self._post(request) as response:
+    async def answer(self, request, path=None):
+        async with await self._post(request, path) as response:
             return from_json(await response.read())
 
     async def _whole(self, request):
         return (await self.answer(request))["usage"].get("completion_tokens") or 0
 
-    async def _post(self, request):
-        path = "chat/completions" if "messages" in request else "completions"
-        path = "embeddings" if "input" in request else path
+    async def _post(self, request, path):
+        """Without a path, the request's fields choose among OpenAI's first three."""
+        usual = "chat/completions" if "messages" in request else "completions"
+        path = path or ("embeddings" if "input" in request else usual)
         response = await self._session.post(f"/v1/{path}", json={"model": self.model} | request)
         if not response.ok:
             raise RuntimeError(f"{self.url}: {response.status} {await response.text()}")
