@@ -5,7 +5,7 @@ from sqlalchemy import Connection
 
 from tokenq_schemas.archive import JobFilter, cursor_at
 from tokenq_schemas.usage import UsageFilter
-from tokenq_store.database import jobs, tenants, turns
+from tokenq_store.database import jobs, turns, usage
 from tokenq_store.database.connection import Database
 from tokenq_store.redis import archiving
 from tokenq_store.redis.archiving import Listed
@@ -64,6 +64,6 @@ def _jobs(connection: Connection, kind: str, wanted: JobFilter, now: int) -> _Pa
 
 
 def _usage(connection: Connection, wanted: object, after: list[object] | None) -> _Page:
-    rows = tenants.usage_page(connection, UsageFilter.model_validate(wanted), after, _USAGE_ROWS)
-    listed = [Listed("", row.tenant, 1, to_json(row)) for row in rows]
-    return listed, rows[-1].place if len(rows) == _USAGE_ROWS else None
+    rows = usage.page(connection, UsageFilter.model_validate(wanted), after, _USAGE_ROWS)
+    listed = [Listed("", row[1], 1, to_json(row)) for row in rows]
+    return listed, rows[-1][:3] if len(rows) == _USAGE_ROWS else None

@@ -3,7 +3,7 @@
 import time
 from secrets import token_hex
 
-from tokenq_store.database import erasing, jobs, tenants, turns
+from tokenq_store.database import erasing, jobs, tenants, turns, usage
 from tokenq_store.database.backends import padding
 from tokenq_store.database.connection import Database
 from tokenq_store.redis import archive, archiving, archiving_tenants
@@ -31,9 +31,7 @@ class Copier:
         left = self._store.run(archive.backlog())
         if left and left.lacks_tenants:
             self._restore_tenants()
-        has_work = chores_due or (
-            left and (left.waiting or left.deletes or left.changed_tenants or left.tenants_to_erase)
-        )
+        has_work = chores_due or (left and left.has_work)
         return bool(has_work and self._take_turn(prune=chores_due)) or self._is_keeping_up
 
     @property
@@ -52,13 +50,13 @@ class Copier:
     def _restore_tenants(self) -> None:
         run = self._store.run
         with self._database.writing() as connection:  # with the lock, for the same reason
-            if (restoring := run(archiving_tenants.begin_restoring(self._archive_id))) is None:
+            if (today := run(archiving_tenants.begin_restoring(self._archive_id))) is None:
                 return
-            for spent in tenants.spent_earlier(connection, restoring):
-                run(archiving_tenants.restore_spent(restoring, spent))
+            for spent in usage.spent(connection, today):
+                run(archiving_tenants.restore_spent(today, spent))
             for rows in tenants.everyone(connection):
                 run(archiving_tenants.restore_tenants(rows))
-            run(archiving_tenants.end_restoring(restoring))
+            run(archiving_tenants.end_restoring())
 
     def _take_turn(self, prune: bool) -> bool:
         with self._database.writing() as connection:
@@ -70,8 +68,10 @@ class Copier:
             removed = jobs.remove(connection, [*turn.deletes, *expired, *(j.id for j in turn.jobs)])
             jobs.add(connection, turn.jobs, pad := padding(connection))
             turns.add(connection, turn.jobs, pad)
+            has_pruned = prune and usage.prune(connection, turn.day)
+            spent = usage.store(connection, turn)
             changes, is_erased = self._store.run(archiving_tenants.take(), retry_for=0), False
-            tenants.store(connection, changes)
+            tenants.store(connection, changes.tenants)
             if changes.to_erase:
                 erased, is_erased = erasing.erase_some(connection, *changes.to_erase)
                 removed += erased
@@ -82,9 +82,10 @@ class Copier:
             self._has_traces = True  # also if scrubbing raises
             self._has_traces = not self._database.scrub()
         self._store.run(archiving.release(turn, removed))
+        self._store.run(archiving_tenants.release_usage(turn, spent))
         self._store.run(archiving_tenants.release(changes, is_erased and not has_turns_left))
-        if has_more := bool(expired or changes.has_more or has_turns_left):
+        if has_more := bool(expired or has_pruned or changes.has_more or has_turns_left):
             self._chores_at = 0
         has_large_jobs = sum(job.size + len(job.turns or "") for job in turn.jobs) > 1024 * 1024
-        is_full = AT_ONCE in (len(turn.deletes), len(turn.taken))
+        is_full = max(len(turn.deletes), len(turn.taken), len(turn.usage)) >= AT_ONCE
         return has_more or has_large_jobs or is_full

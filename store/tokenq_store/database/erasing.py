@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from sqlalchemy import Connection
 
-from tokenq_store.database import batches, jobs, tenants
+from tokenq_store.database import batches, jobs, usage
 from tokenq_store.redis.archived import Names
 from tokenq_store.redis.archiving import AT_ONCE
 
-ERASERS: list[Callable[[Connection, str, int], bool]] = [batches.erase, tenants.erase_usage]
+ERASERS: list[Callable[[Connection, str, int], bool]] = [batches.erase, usage.erase]
 """Each removes some of a tenant's rows from up to a time, and returns whether there may be more."""
 
 

@@ -2,6 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, Table, Text
 
+from tokenq_schemas.usage import COUNTED
 from tokenq_store.database.tables import metadata
 
 tenants = Table(
@@ -19,10 +20,18 @@ usage = Table(
     Column("day", Integer, primary_key=True),  # since 1970, in UTC
     Column("tenant", Text, primary_key=True),  # '' for jobs with none
     Column("model", Text, primary_key=True),
-    Column("epoch", Text, primary_key=True),  # see usage.lua
-    Column("jobs", BigInteger, nullable=False),
-    Column("prompt_tokens", BigInteger, nullable=False),
-    Column("cached_tokens", BigInteger, nullable=False),
-    Column("completion_tokens", BigInteger, nullable=False),
-    Index("usage_by_tenant", "tenant", "day", "model", "epoch"),
+    *(Column(name, BigInteger, nullable=False) for name in COUNTED),
+    Index("usage_by_tenant", "tenant", "day", "model"),
+)
+
+# What has lately been added to `usage`, with no names; see usage.lua.
+usage_entries = Table(
+    "usage_entries",
+    metadata,
+    Column("stamp", BigInteger, primary_key=True),
+    Column("digest", Text, primary_key=True),  # of its field
+    Column("day", Integer, nullable=False),
+    Column("stored", Integer, nullable=False),  # the day on which it came
+    *(Column(name, BigInteger, nullable=False) for name in COUNTED),
+    Index("usage_entries_by_age", "stored"),
 )

@@ -42,10 +42,22 @@ class Backlog(NamedTuple):
     changed_tenants: int
     tenants_to_erase: int
     lacks_tenants: int
+    usage_days: int
 
     @property
     def is_working(self) -> bool:
         return any(not problem for _, problem in self.archivers)
+
+    @property
+    def has_work(self) -> bool:
+        of_tenants = self.changed_tenants or self.tenants_to_erase or self.usage_days
+        return bool(self.waiting or self.deletes or of_tenants)
+
+    @property
+    def hindrance(self) -> str:
+        if self.is_working:
+            return "the archivers are behind: try again"
+        return self.archivers[0][1] if self.archivers else _REASONS["down"]
 
 
 def backlog(deleted_id: str = "", pause: Pause | None = None) -> Operation[Backlog | None]:

@@ -39,17 +39,23 @@ class Turn:
     name: str
     now: int
     deletes: dict[str, str]
+    usage: list[tuple[int, str, str]]
+    """The day, field and value of each entry; see usage.lua."""
     taken: dict[str, str] = field(default_factory=dict)
     jobs: list[ArchivedJob] = field(default_factory=list)
     """Those of `taken` that Redis still had."""
+
+    @property
+    def day(self) -> int:
+        return self.now // 86_400_000_000
 
 
 def take(archive_id: str, name: str) -> Operation[Turn | None]:
     """Call it with the database's lock. None if another archiver has yet to `release`."""
     if not (reply := (yield Call("archive_take", archive_id, name, AT_ONCE, AT_ONCE))):
         return None
-    now, deletes, waiting = reply
-    turn, size = Turn(name, now, dict(zip(deletes[::2], deletes[1::2], strict=True))), 0
+    now, deletes, waiting, usage = reply
+    turn, size = Turn(name, now, dict(zip(deletes[::2], deletes[1::2], strict=True)), usage), 0
     while waiting and size < _BYTES_AT_ONCE:
         records = yield from jobs.fetch_some_live(
             [job_id for job_id, _, _ in waiting], WHOLE_FIELDS

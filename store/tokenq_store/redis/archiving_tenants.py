@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 from pydantic_core import to_json
 
-from tokenq_store.redis.archiving import AT_ONCE
+from tokenq_store.redis.archiving import AT_ONCE, Turn
 from tokenq_store.redis.scripts import Call, Operation
-from tokenq_store.redis.usage import Counts
+
+Spent = tuple[str, int, int]
+"""A tenant, and its tokens in the database on one day and in that day's month."""
 
 
 class TenantRow(NamedTuple):
@@ -25,46 +27,40 @@ class Changes:
     """What one transaction has to write."""
 
     tenants: list[TenantRow]
-    epoch: str
-    counts: list[tuple[int, str, str]]
     to_erase: tuple[str, int] | None
     """A tenant, and the time up to which its data goes."""
 
     @property
-    def usage(self) -> list[Counts]:
-        return [Counts.of(day, field, self.epoch, counts) for day, field, counts in self.counts]
-
-    @property
     def has_more(self) -> bool:
-        return bool(self.to_erase) or AT_ONCE in (len(self.tenants), len(self.counts))
+        return bool(self.to_erase) or len(self.tenants) == AT_ONCE
 
 
 def take() -> Operation[Changes]:
     """Call it with the database's lock."""
-    changed, keyed, epoch, counts, to_erase = yield Call("tenants_take", AT_ONCE)
+    changed, keyed, to_erase = yield Call("tenants_take", AT_ONCE)
     rows = [TenantRow(digest, int(at), bool(keyed), one or None) for digest, at, one in changed]
     erasing = (to_erase[0], int(float(to_erase[1]))) if to_erase else None
-    return Changes(rows, epoch, counts, erasing)
+    return Changes(rows, erasing)
 
 
 def release(changes: Changes, is_erased: bool) -> Operation[None]:
     """Call it once they are committed."""
-    if changes.tenants or changes.counts or is_erased:
+    if changes.tenants or is_erased:
         versions = [(row.digest, str(row.version)) for row in changes.tenants]
-        lists = versions, changes.counts, [changes.to_erase] if is_erased else []
-        yield Call("tenants_release", changes.epoch, *map(to_json, lists))
+        erased = [changes.to_erase] if is_erased else []
+        yield Call("tenants_release", to_json(versions), to_json(erased))
 
 
-class Restoring(NamedTuple):
-    epoch: str
-    today: int
-    first_of_month: int
+def release_usage(turn: Turn, spent: Sequence[Spent]) -> Operation[None]:
+    """The same. `spent` is that of the entries' tenants."""
+    if turn.usage:
+        yield Call("usage_release", turn.day, to_json(turn.usage), to_json(spent))
 
 
-def begin_restoring(archive_id: str) -> Operation[Restoring | None]:
-    """None if that is not the fleet's archive, or another archiver has been first."""
+def begin_restoring(archive_id: str) -> Operation[int | None]:
+    """Returns today. None if that is not the fleet's archive, or another archiver was first."""
     reply = yield Call("tenants_restore", "begin", archive_id)
-    return Restoring(*reply) if reply else None
+    return None if reply == "done" else int(reply)
 
 
 def restore_tenants(rows: Sequence[TenantRow]) -> Operation[None]:
@@ -73,13 +69,12 @@ def restore_tenants(rows: Sequence[TenantRow]) -> Operation[None]:
     )
 
 
-def restore_spent(restoring: Restoring, rows: Sequence[tuple[str, int, int]]) -> Operation[None]:
-    """`rows` have a tenant, and its tokens of other epochs today and this month."""
-    yield Call("tenants_restore", "spent", restoring.today, to_json(rows))
+def restore_spent(today: int, rows: Sequence[Spent]) -> Operation[None]:
+    yield Call("tenants_restore", "spent", today, to_json(rows))
 
 
-def end_restoring(restoring: Restoring) -> Operation[None]:
+def end_restoring() -> Operation[None]:
     cursor = None
     while cursor != "0":
         cursor = yield Call("tenants_restore", "offer", cursor or 0)
-    yield Call("tenants_restore", "end", restoring.epoch)
+    yield Call("tenants_restore", "end")

@@ -3,9 +3,9 @@
 from tokenq_store.redis import archive, tenants
 from tokenq_store.redis.scripts import Call, Operation
 
-# `archive` is first so that none of its jobs is put back in Redis behind the scan, and last for
+# `archive` is first so that none of its jobs is put back in Redis behind the scan, and again for
 # what an archiver has copied meanwhile. Cancelling jobs adds to the usage.
-_STEPS = "archive", "jobs", "logs", "usage", "counters", "archive"
+_STEPS = "archive", "jobs", "logs", "usage", "archive", "counters"
 
 
 def erase(name: str) -> Operation[bool]:

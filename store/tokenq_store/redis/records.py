@@ -71,6 +71,7 @@ LIVE_FIELDS = (
     "due",  # the same, or when its queue timeout does
     "fence",  # of the claim that may write
     "last_fence",  # of the claim under which someone else ended it
+    "itemized",  # with that; see usage.lua
     "history",  # see doubt.lua
     "reserved",  # see memory.lua
     "footprint",  # see footprint.lua

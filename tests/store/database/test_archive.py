@@ -212,6 +212,7 @@ def test_tokens_that_a_worker_reports_after_the_copy_reach_the_archive(fleet):
     fleet.caught_up()
     fleet.wipe()
     assert next(fleet.client.results([job])).usage.completion_tokens == 7
+    assert [(row.jobs, row.completion_tokens) for row in fleet.client.usage()] == [(1, 7)]
     assert fleet.sql("SELECT (expires - ended + 1000000) / 86400000000 FROM jobs") == [(7,)]
 
 

@@ -1,11 +1,13 @@
 """Tenants and usage outlast Redis, and erasing reaches both places."""
 
 import signal
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from harness.gateway import Gateway
+from harness.played import PlayedFleet
 from harness.processes import wait_until
 from harness.stack import MODEL
 from tests.support.usage import counted, summed
@@ -13,6 +15,8 @@ from tokenq import ArchiveUnavailable, BudgetSpent, JobNotFound, NotAllowed
 from tokenq.gateway.tenants import Tenant
 from tokenq_schemas.requests import GenerationRequest
 from tokenq_schemas.tenants import own
+from tokenq_store.redis import archive, archiving
+from tokenq_store.redis.usage import Entry
 
 pytestmark = pytest.mark.slow
 ANN = "ann-tenant"
@@ -100,13 +104,69 @@ def test_a_redis_that_lost_its_last_writes_counts_nothing_twice_and_revives_no_k
     assert [row.jobs for row in client.usage()] == [1]
 
 
+def test_usage_and_budgets_are_exact_after_redis_lost_its_last_writes(fleet):
+    client, results = fleet.new_client(), []
+    client.add_tenant(ANN, tokens_per_day=10**6)
+    archiver = fleet.archiver()
+
+    def complete(count, tokens):
+        jobs = client.submit_many([HUNDRED] * count)
+        with closing(PlayedFleet(client, MODEL)) as played:
+            played.drain({"index": 0, "text": "a", "token_ids": [1] * tokens})
+        results.extend(client.results(jobs))
+        return jobs
+
+    complete(3, tokens=1)
+    assert counted(client) == summed(results)
+    archiver.kill()
+    complete(2, tokens=2)  # Redis will not know that these were copied
+    ends_twice = client.submit(HUNDRED)
+    with fleet.server.losing_writes():
+        deleted, *_ = complete(3, tokens=4)  # nor of these at all
+        deleted.delete()
+        archiver = fleet.archiver()
+        assert counted(client) == summed([*results, ends_twice.result()])
+        archiver.kill()
+    complete(3, tokens=8)
+    results.append(ends_twice.result())
+    fleet.archiver()
+    assert counted(client) == summed(results)
+
+    client.set_tenant(ANN, tokens_per_day=sum(one.usage.total_tokens for one in results) + 1)
+    client.submit(HUNDRED).cancel()
+    client.set_tenant(ANN, tokens_per_day=sum(one.usage.total_tokens for one in results))
+    with pytest.raises(BudgetSpent):
+        client.submit(HUNDRED)
+
+
+def test_a_job_is_counted_in_the_transaction_that_archives_it(fleet):
+    fleet.archiver().kill()
+    with closing(PlayedFleet(fleet.client, MODEL)) as played:
+        fleet.client.submit_many([HUNDRED] * 1500)
+        played.drain({"index": 0, "text": "a", "token_ids": [1]})
+        turn = played.store.run(archiving.take(played.store.run(archive.identity()), "turn"))
+    stamps = {Entry.of(*row).stamp for row in turn.usage}
+    assert len(turn.jobs) == archiving.AT_ONCE < len(stamps) < 1500
+    assert stamps >= {int(job.fields["created"]) for job in turn.jobs}
+
+
+def test_entries_are_forgotten_after_a_week_and_their_sums_stay(fleet):
+    fleet.archiver()
+    for _ in range(2):
+        fleet.ended()
+    before = fleet.client.usage()
+    [(first,)] = fleet.sql("SELECT min(stamp) FROM usage_entries")
+    fleet.sql(f"UPDATE usage_entries SET stored = stored - 8 WHERE stamp = {first}")
+    wait_until(lambda: len(fleet.sql("SELECT * FROM usage_entries")) == 1)
+    assert fleet.client.usage() == before
+
+
 def test_past_days_leave_redis_and_are_read_in_pages(fleet):
     today = datetime.now(UTC).date()
     day = int(datetime.now(UTC).timestamp()) // 86400 - 5
     fleet.ended()
-    counts = {f"t{n} {MODEL}": "1 2 0 3" for n in range(4500)}
-    fleet.redis.hset(f"tokenq:usage:{day}", mapping=counts)
-    fleet.redis.hset(f"tokenq:usage:{day}:changed", mapping=dict.fromkeys(counts, 1))
+    entries = {f"t{n} {day} {MODEL}": f"{n} 0 5 1 2 0 3" for n in range(4500)}
+    fleet.redis.hset(f"tokenq:usage:{day}", mapping=entries)
     fleet.redis.zadd("tokenq:usage:days", {day: day})
     before = fleet.client.usage()
     assert (len(before), before[0].day) == (4501, today - timedelta(5))

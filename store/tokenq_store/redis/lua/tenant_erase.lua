@@ -93,7 +93,6 @@ function steps.usage()
       'MATCH', tenant .. ' *', 'COUNT', 2000)
     for i = 1, #found[2], 2 do
       redis.call('HDEL', usage_key(day), found[2][i])
-      redis.call('HDEL', usage_key(day, ':changed'), found[2][i])
     end
     return found[1] == '0' and tostring(day + 1) or day .. ' ' .. found[1]
   end
@@ -103,7 +102,7 @@ function steps.counters()
   redis.call('UNLINK', key('meter', tenant), key('bytes', tenant))
   for _, period in ipairs({ 'day:' .. TODAY, 'day:' .. TODAY - 1, 'month:' .. first_of_month(TODAY),
     'month:' .. first_of_month(TODAY - 1) }) do
-    redis.call('HDEL', key('spent', period), tenant, tenant .. ' earlier')
+    redis.call('HDEL', key('spent', period), tenant, tenant .. ' stored')
   end
   for _, model in ipairs(redis.call('HKEYS', key('models'))) do
     for _, priority in ipairs(PRIORITIES) do

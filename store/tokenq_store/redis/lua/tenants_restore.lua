@@ -2,17 +2,19 @@
 -- One step of bringing Redis and the database in line, whenever either may lack what the other
 -- knows of tenants. Safe to repeat.
 -- Arguments: the step, and then its own:
---   `begin` and the archive id. Returns {the epoch, today, the first of this month}, or {}.
+--   `begin` and the archive id. Returns today, or `done` if there is nothing to do.
 --   `tenants`, and {digest, version, whether the fleet was keyed, record or ''} of some as JSON.
---   `spent`, the day, and {tenant, tokens on that day, in its month} of other epochs as JSON.
+--   `spent`, the day, and {tenant, tokens on that day, in its month} of some as JSON.
 --   `offer` and a cursor, at first 0: has Redis's tenants copied. Returns the next cursor or 0.
---   `end` and the epoch.
+--   `end`.
 --include archiver registry usage
 local steps = {}
 
 function steps.begin(archive_id)
-  local is_due = attach(archive_id) and redis.call('HGET', ARCHIVE, 'tenants_history') ~= history()
-  return is_due and { usage_epoch(), TODAY, first_of_month(TODAY) } or {}
+  if attach(archive_id) and redis.call('HGET', ARCHIVE, 'tenants_history') ~= history() then
+    redis.call('HSET', ARCHIVE, 'restoring', history())
+    return TODAY
+  end
 end
 
 function steps.tenants(rows)
@@ -36,10 +38,7 @@ end
 function steps.spent(day, rows)
   for _, row in ipairs(cjson.decode(rows)) do
     if tonumber(day) == TODAY and not redis.call('ZSCORE', TO_ERASE, row[1]) then
-      for i, period in ipairs(periods()) do
-        redis.call('HSET', period.spent, row[1] .. ' earlier', row[i + 1])
-        keep_until_end(period)
-      end
+      set_stored(row)
     end
   end
 end
@@ -53,9 +52,11 @@ function steps.offer(cursor)
   return found[1]
 end
 
-steps['end'] = function(epoch)
-  if redis.call('GET', usage_key('epoch')) == epoch then -- else Redis was wiped meanwhile
-    redis.call('HSET', ARCHIVE, 'tenants_history', history())
+steps['end'] = function()
+  local begun_in = redis.call('HGET', ARCHIVE, 'restoring')
+  if begun_in then -- else Redis was wiped meanwhile
+    redis.call('HSET', ARCHIVE, 'tenants_history', begun_in)
+    redis.call('HDEL', ARCHIVE, 'restoring')
   end
 end
 

@@ -74,8 +74,9 @@ local function finish(id, state, output, failure)
   end
 
   doubt_unless_held(job) -- its lease is gone by now, so only a worker's own ending is vouched for
+  job.itemized = archive().id
   if job.fence and not output then -- its worker may yet report tokens that it had not published
-    redis.call('HSET', record, 'last_fence', job.fence)
+    redis.call('HSET', record, 'last_fence', job.fence, unpack(job.itemized and { 'itemized', 1 } or {}))
   end
   local generated = logged_tokens(id)
   if not output then

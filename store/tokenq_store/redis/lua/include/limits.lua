@@ -6,7 +6,7 @@
 -- that there is some, it also keeps as many again `spare`, which no new job can have.
 -- `meter:<tenant>` has the sums that are `held` and `spare`, and the time until which its tokens a
 -- minute are `paid` for.
---include queue usage archive
+--include queue usage
 local MINUTE = 60 * SECOND
 local known_limits = {}
 
@@ -125,11 +125,11 @@ local function settle(job, tenant, tokens)
 end
 
 -- For a job that has just ended with so many output tokens. It is loaded with those fields and
--- `tenant`, `model` and `progress`.
+-- `progress`, and as for `add_usage`.
 local function count_usage(job, generated)
   local prompt, cached, discarded = tokens_in(job.progress)
   local tenant = tenant_of(job)
-  add_usage(tenant, job.model, TODAY, 1, prompt, cached, generated + discarded)
+  add_usage(job, 1, prompt, cached, generated + discarded)
   if tenant then
     settle(job, tenant, prompt + generated + discarded)
   end
@@ -137,11 +137,12 @@ end
 
 -- For tokens that a worker reports after someone else has ended the job.
 local function count_late_tokens(id, generated)
-  local job = load(id, 'tenant', 'model', 'ended', 'generated')
+  local job = load(id, 'tenant', 'model', 'created', 'ended', 'generated', 'progress', 'itemized')
   local more, tenant = generated - (job.generated or 0), tenant_of(job)
-  if more > 0 and now - job.ended < DAY then -- by then an archiver may have closed its day
+  if more > 0 and now - job.ended < DAY then -- well before the database forgets its entry
+    local prompt, cached, discarded = tokens_in(job.progress)
     redis.call('HSET', key('job', id), 'generated', generated)
-    add_usage(tenant, job.model, math.floor(job.ended / DAY), 0, 0, 0, more)
+    add_usage(job, 0, 0, 0, more, ('1 %d %d %d'):format(prompt, cached, generated - more + discarded))
     if tenant then
       settle({ holds = limits_of(tenant) and 0 }, tenant, more)
     end

@@ -1,25 +1,21 @@
 -- Counts what jobs have used.
 --
--- `usage:<day>`          "jobs prompt cached completion", by "<tenant> <model>"
--- `usage:<day>:changed`  the fields of that which the database has yet to get
--- `usage:days`           the days that Redis has, which are counted from 1970 in UTC
--- `usage:epoch`          a name for these counts, which only grow. After a wipe they start again
---                        under another. So the database keeps the greatest that it has seen of each
---                        epoch, and adds the epochs up: to copy one twice changes nothing.
+-- `usage:<day>`  the entries that the database has yet to get, by "<tenant> <mark> <model>"
+-- `usage:days`   the days that have some, which are counted from 1970 in UTC
 -- `spent:day:<day>`, `spent:month:<its first day>`
---                        tokens by tenant, for budgets; those of other epochs by "<tenant> earlier"
+--                for budgets: tokens by "<tenant> stored" if the database has them, else by tenant
+--
+-- An entry is "stamp since tokens jobs prompt cached completion". The database knows it by its field
+-- and `stamp`, so that it counts once however often it comes, also if Redis loses a job's end and the
+-- job ends again. So with an archive each job is `itemized` in an entry of its own; without, a day's
+-- are summed in one. It has been in Redis `since` that time, and stands for so many `tokens` in `spent`.
+--include archive
 local DAY = 86400 * SECOND
 local TODAY = math.floor(now / DAY)
 local USAGE_DAYS = 400 -- for which Redis keeps it, unless an archiver takes it
 
-local function usage_key(day, suffix)
-  return key('usage', day .. (suffix or ''))
-end
-
-local function usage_epoch()
-  redis.call('SET', usage_key('epoch'), now, 'NX')
-  redis.call('EXPIRE', usage_key('epoch'), USAGE_DAYS * 86400)
-  return redis.call('GET', usage_key('epoch'))
+local function usage_key(day)
+  return key('usage', day)
 end
 
 -- Years are counted from March, which puts the leap day last.
@@ -33,13 +29,14 @@ end
 
 local this_periods
 
--- The day and the month that it is, each with its limit's name, its hash and the day after it.
+-- The day and the month that it is, each with its limit's name, its hash, its first day and the
+-- day after it.
 local function periods()
   if not this_periods then
     local first = first_of_month(TODAY)
     this_periods = {
-      { limit = 'tokens_per_day', spent = key('spent', 'day:' .. TODAY), ends = TODAY + 1 },
-      { limit = 'tokens_per_month', spent = key('spent', 'month:' .. first),
+      { limit = 'tokens_per_day', spent = key('spent', 'day:' .. TODAY), begins = TODAY, ends = TODAY + 1 },
+      { limit = 'tokens_per_month', spent = key('spent', 'month:' .. first), begins = first,
         ends = first_of_month(first + 31) },
     }
   end
@@ -59,26 +56,39 @@ local function add_spent(tenant, tokens)
 end
 
 local function spent_in(period, tenant)
-  local spent = redis.call('HMGET', period.spent, tenant, tenant .. ' earlier')
+  local spent = redis.call('HMGET', period.spent, tenant, tenant .. ' stored')
   return (spent[1] or 0) + (spent[2] or 0)
 end
 
-local function add_usage(tenant, model, day, jobs, prompt, cached, completion)
-  local counts, changed = usage_key(day), usage_key(day, ':changed')
-  local field = (tenant or '') .. ' ' .. model
-  local before = redis.call('HGET', counts, field)
-  local j, p, c, o = (before or '0 0 0 0'):match('^(%d+) (%d+) (%d+) (%d+)$')
-  redis.call('HSET', counts, field,
-    ('%d %d %d %d'):format(j + jobs, p + prompt, c + cached, o + completion))
-  if redis.call('HSETNX', changed, field, 1) == 1 then
-    redis.call('EXPIRE', changed, USAGE_DAYS * 86400)
+-- `row` is {tenant, the database's tokens of today, of this month}.
+local function set_stored(row)
+  for i, period in ipairs(periods()) do
+    redis.call('HSET', period.spent, row[1] .. ' stored', row[i + 1])
+    keep_until_end(period)
   end
-  if not before then
-    usage_epoch()
+end
+
+-- The day and field of a job's entry. It is loaded with `tenant`, `model`, `created` and `ended`.
+local function entry_of(job, is_itemized)
+  local day = math.floor(job.ended / DAY)
+  local mark = is_itemized and name_hash(job.id .. job.created) or day
+  return day, (tenant_of(job) or '') .. ' ' .. mark .. ' ' .. job.model
+end
+
+-- For a job that is also loaded with `itemized`. `so_far` is what was counted of it before.
+local function add_usage(job, jobs, prompt, cached, completion, so_far)
+  local day, field = entry_of(job, job.itemized)
+  local entries = usage_key(day)
+  local before = redis.call('HGET', entries, field)
+    or ('%d %d 0 %s'):format(job.itemized and job.created or now, now, job.itemized and so_far or '0 0 0 0')
+  local times, t, j, p, c, o = before:match('^(%d+ %d+) (%d+) (%d+) (%d+) (%d+) (%d+)$')
+  local after = ('%s %d %d %d %d %d'):format(times, t + prompt + completion, j + jobs, p + prompt,
+    c + cached, o + completion)
+  if redis.call('HSET', entries, field, after) == 1 and redis.call('HLEN', entries) == 1 then
     redis.call('ZADD', usage_key('days'), day, day)
     prune(usage_key('days'), day - USAGE_DAYS - 1)
     redis.call('EXPIRE', usage_key('days'), USAGE_DAYS * 86400)
-    redis.call('EXPIRE', counts, USAGE_DAYS * 86400)
+    redis.call('EXPIRE', entries, USAGE_DAYS * 86400)
   end
 end
 
