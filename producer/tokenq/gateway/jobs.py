@@ -17,7 +17,7 @@ from tokenq_schemas.errors import TokenqError, WaitTimeout
 from tokenq_schemas.events import Event
 from tokenq_schemas.requests import parse_request
 from tokenq_schemas.results import JobInfo, Result
-from tokenq_store.redis.tenants import MAX_TOKEN_LIFETIME
+from tokenq_store.redis.tenant_records import MAX_TOKEN_LIFETIME
 
 router = APIRouter(prefix="/v1/jobs", tags=["Jobs"], responses=documented(404))
 

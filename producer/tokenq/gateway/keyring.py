@@ -9,71 +9,78 @@ import jwt
 
 from tokenq.async_client import AsyncClient
 from tokenq.gateway.errors import ApiError
+from tokenq.gateway.remembered import Remembered, in_database
 from tokenq.gateway.settings import GatewaySettings
 from tokenq.gateway.tenants import ANYONE, Tenant
 from tokenq_schemas.errors import TokenqError
-from tokenq_store.redis import tenants
-from tokenq_store.redis.address import Address
-from tokenq_store.redis.tenants import (
+from tokenq_store.redis import archive, tenants
+from tokenq_store.redis.tenant_records import (
     CONFIGURED,
     KEY_START,
-    TRUSTED_FOR,
-    Found,
     StoredKey,
     TenantRecord,
     digest_of,
 )
+from tokenq_store.redis.tenants import TRUSTED_FOR, Found
 
 _MOST_LOOKUPS_KEPT = 4096
 
 
 class Keyring:
     def __init__(self, client: AsyncClient, settings: GatewaySettings) -> None:
-        self._client = client
+        self._client, self._settings = client, settings
+        self._remembered = Remembered(settings)
         # By their hash, so that the time taken says nothing about them.
         self._configured = {digest_of(key): Tenant.of(key) for key in settings.api_keys}
-        self._records = {one.name: _first_record(one) for one in self._configured.values()}
-        """The latest of their tenants, which outlast a wipe."""
+        self._first = {one.name or "": _first_record(one) for one in self._configured.values()}
+        """Their tenants as they begin, each with that key alone."""
+        self._latest = self._first.copy()
+        self._unregistered = set(self._first)
         self._required = True if self._configured else settings.require_keys
-        """None until the fleet is seen to have given out a key."""
-        fleet = f"{Address.parse(settings.redis_url).label} {settings.prefix}"
-        self._mark = settings.data_dir.expanduser() / f"needs-keys-{digest_of(fleet)[:16]}"
-        """A file that says so to the next gateway here, which may find Redis wiped."""
-        if self._required is None and self._mark.exists():
-            self._required = True
-        self._was_unkeyed = False
+        """None leaves it to whether the fleet has given out a key."""
+        self._was_unkeyed = self._has_read_database = False
+        self._has_followed = False
+        """It has been watching since Redis was in line with the archive, so it knows of all the
+        ends of keys that Redis may have lost since.
+        """
+        self._archive_id = ""
         self._lookups: dict[tuple[str, str], tuple[float, asyncio.Task[Found]]] = {}
 
     async def watch(self) -> None:
-        """Registers the configured keys' tenants. Then looks out for the fleet's first key, which
-        a wipe might remove before any request came.
+        """Looks out for the ends of keys and for the fleet's first key, which Redis might lose
+        before any request came. Also registers the configured keys' tenants.
         """
-        with suppress(TokenqError):
-            for name in self._records:
-                await self._named(name or "")
-        while self._required is None:
+        since = 0
+        while True:
             with suppress(TokenqError):
+                ends, since, is_in_line = await self._client.run(tenants.news(since))
+                self._remembered.note_ends(ends)
+                self._has_followed |= is_in_line
+                await self._remind()
                 await self.is_open()
-            await asyncio.sleep(TRUSTED_FOR)
+                for name in list(self._unregistered):
+                    await self._named(name)
+            await asyncio.sleep(TRUSTED_FOR / 2)
 
     async def is_open(self) -> bool:
         """Whether a caller needs no key."""
-        if self._required is None:
-            found = await self._look("", wait=not self._was_unkeyed)
+        if self._required is not None:
+            return not self._required
+        if not self._remembered.is_keyed:
+            found = await self._look("")
+            if found.is_unsure and not self._was_unkeyed:
+                found = await self._client.run(tenants.find(""))
             self._was_unkeyed = True
             if found.is_keyed:
-                self._required = True
-                with suppress(OSError):
-                    self._mark.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                    self._mark.touch()
-        return not self._required
+                self._remembered.note_keyed()
+        return not self._remembered.is_keyed
 
     async def holder(self, key: str | None) -> Tenant:
         digest = digest_of(key or "")
         if configured := self._configured.get(digest):
             record, now = await self._named(configured.name or "")
         elif key and key.startswith(KEY_START):
-            record, _, _, now, _ = await self._look(digest, "key")
+            record, now = await self._stored(digest, "key")
         elif await self.is_open():
             return ANYONE
         else:
@@ -103,7 +110,7 @@ class Keyring:
     async def _signer(self, name: str, key_id: object) -> Tenant:
         if not name and await self.is_open():
             return ANYONE
-        is_withdrawn = key_id == CONFIGURED and name not in self._records  # from TOKENQ_API_KEYS
+        is_withdrawn = key_id == CONFIGURED and name not in self._first  # from TOKENQ_API_KEYS
         if name and name.isascii() and not is_withdrawn:
             record, now = await self._named(name[:200])
             for held in record.signing_keys(now) if record else []:
@@ -113,18 +120,55 @@ class Keyring:
 
     async def _named(self, name: str) -> tuple[TenantRecord | None, float]:
         """A tenant, and the time."""
-        if name not in self._records:
-            found = await self._look(name)
-            return found.record, found.now
-        found = await self._look(name, wait=False)
+        if name not in self._first:
+            return await self._stored(name, "name")
+        found = await self._fresh(name, "name")
         if found.record:
-            self._records[name] = found.record
-        elif not found.is_unsure:
-            with suppress(TokenqError):  # such as a full disk, which reading does not mind
-                await self._client.run(tenants.enrol(self._records[name]))
-        return self._records[name], found.now
+            self._unregistered.discard(name)
+            self._learn(found.record)
+            return await self._heeded(found), found.now
+        if not (self._has_followed or self._has_read_database):  # Redis may have been wiped
+            for stored in await asyncio.to_thread(in_database, self._settings, self._first):
+                self._learn(stored)
+            self._has_read_database = True
+        keys = self._first[name].heeding(self._remembered.ends).keys  # others may have ended
+        record = self._latest[name].model_copy(update={"keys": keys, "removed": not keys})
+        with suppress(TokenqError):  # such as a full disk, which reading does not mind
+            if not found.is_unsure:
+                await self._remind()  # so that a wiped Redis waits for the archive's record
+                await self._client.run(tenants.correct(found, record))
+        return record, found.now
 
-    async def _look(self, value: str, by: str = "name", wait: bool = True) -> Found:
+    async def _stored(self, value: str, by: str) -> tuple[TenantRecord | None, float]:
+        found = await self._fresh(value, by)
+        if found.is_unsure:
+            found = await self._client.run(tenants.find(value, by))
+        return await self._heeded(found), found.now
+
+    def _learn(self, record: TenantRecord) -> None:
+        """Of a configured key's tenant."""
+        if record is not self._latest[record.name]:
+            self._latest[record.name] = record
+            self._remembered.note_ends(self._first[record.name].ended_in(record))
+
+    async def _heeded(self, found: Found) -> TenantRecord | None:
+        """If Redis has lost the end of a key, it is told again, for the sake of other gateways."""
+        record = found.record and found.record.heeding(self._remembered.ends)
+        if record and record is not found.record:
+            with suppress(TokenqError):
+                await self._client.run(tenants.correct(found, record))
+        return record
+
+    async def _remind(self) -> None:
+        self._archive_id = await self._client.run(archive.remind(self._archive_id))
+
+    async def _fresh(self, value: str, by: str) -> Found:
+        found = await self._look(value, by)
+        if found.is_stale and not self._has_followed:
+            return await self._client.run(tenants.find(value, by, fresh=True))
+        return found
+
+    async def _look(self, value: str, by: str = "name") -> Found:
         """Requests at about the same time share one call to Redis."""
         now = time.monotonic()
         until, lookup = self._lookups.get((by, value), (-math.inf, None))
@@ -134,10 +178,7 @@ class Keyring:
             lookup = asyncio.create_task(self._client.run(tenants.look(value, by)))
             lookup.add_done_callback(lambda done: done.cancelled() or done.exception())
             self._lookups[by, value] = now + TRUSTED_FOR, lookup
-        found = lookup.result() if lookup.done() else await asyncio.shield(lookup)
-        if found.is_unsure and wait:
-            return await self._client.run(tenants.find(value, by))
-        return found
+        return lookup.result() if lookup.done() else await asyncio.shield(lookup)
 
 
 def _first_record(tenant: Tenant) -> TenantRecord:

@@ -9,7 +9,7 @@ import jwt
 
 from tokenq_schemas.ids import is_configured, namespace_of
 from tokenq_schemas.tenants import R, own
-from tokenq_store.redis.tenants import CONFIGURED, StoredKey, TenantRecord
+from tokenq_store.redis.tenant_records import CONFIGURED, StoredKey, TenantRecord
 
 
 @dataclass(frozen=True)

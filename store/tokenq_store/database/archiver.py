@@ -113,6 +113,7 @@ class Archiver:
             self._stopping.wait(_BEAT)
 
         waker.wait(0)
+        self._try("copy", copier.restore_tenants)  # first, as their submits wait for it
         threads = [
             threading.Thread(
                 target=self._repeat, args=(step.__name__.replace("_", " "), step), daemon=True

@@ -129,7 +129,7 @@ def insert_into(connection: Connection, table: Table) -> sqlite.Insert | postgre
 def backend_of(settings: DatabaseSettings) -> Backend:
     """Connects to nothing and makes no file."""
     if settings.database_url is None:
-        return Sqlite(settings.data_dir / "archive/archive.db")
+        return Sqlite(settings.default_database)
     with suppress(ArgumentError, ValueError):  # their messages quote the URL
         url = make_url(settings.database_url)
         kind, name = url.get_backend_name(), url.database or ""

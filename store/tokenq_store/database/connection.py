@@ -43,7 +43,7 @@ class Database:
         return found
 
     @classmethod
-    def of_fleet(cls, settings: DatabaseSettings, archive_id: str) -> Self:
+    def of_fleet(cls, settings: DatabaseSettings, archive_id: str | None) -> Self:
         """For others than an archiver: it makes and changes nothing."""
         database = cls(settings)
         database.archive_id = archive_id

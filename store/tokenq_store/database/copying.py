@@ -30,7 +30,7 @@ class Copier:
             self._keep_up()
         left = self._store.run(archive.backlog())
         if left and left.lacks_tenants:
-            self._restore_tenants()
+            self.restore_tenants()
         has_work = chores_due or (left and left.has_work)
         return bool(has_work and self._take_turn(prune=chores_due)) or self._is_keeping_up
 
@@ -47,7 +47,7 @@ class Copier:
             rows = jobs.names_after(connection, after, AT_ONCE)
             self._upkeep = self._store.run(archiving.upkeep(self._archive_id, after, rows))
 
-    def _restore_tenants(self) -> None:
+    def restore_tenants(self) -> None:
         run = self._store.run
         with self._database.writing() as connection:  # with the lock, for the same reason
             if (today := run(archiving_tenants.begin_restoring(self._archive_id))) is None:

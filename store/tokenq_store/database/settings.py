@@ -18,6 +18,10 @@ class DatabaseSettings(Settings):
     data_dir: Path = Field(default_factory=default_data_dir)
     """Holds the default database, `archive/archive.db`. Default: `~/.local/share/tokenq`."""
 
+    @property
+    def default_database(self) -> Path:
+        return self.data_dir.expanduser() / "archive/archive.db"
+
 
 class ArchiverSettings(DatabaseSettings):
     keep_requests: bool = False

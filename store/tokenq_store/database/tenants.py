@@ -6,8 +6,10 @@ from sqlalchemy import Connection, select
 
 from tokenq_store.database.backends import insert_into
 from tokenq_store.database.tenant_tables import tenants
+from tokenq_store.redis.archived import digest_of
 from tokenq_store.redis.archiving import AT_ONCE
 from tokenq_store.redis.archiving_tenants import TenantRow
+from tokenq_store.redis.tenant_records import TenantRecord
 
 
 def store(connection: Connection, rows: Sequence[TenantRow]) -> None:
@@ -20,6 +22,11 @@ def store(connection: Connection, rows: Sequence[TenantRow]) -> None:
             where=new.excluded.version > tenants.c.version,
         )
         connection.execute(upsert, [row._asdict() for row in rows])
+
+
+def find(connection: Connection, name: str) -> TenantRecord | None:
+    stored = connection.scalar(select(tenants.c.record).where(tenants.c.digest == digest_of(name)))
+    return TenantRecord.model_validate_json(stored) if stored else None
 
 
 def everyone(connection: Connection) -> Iterator[list[TenantRow]]:

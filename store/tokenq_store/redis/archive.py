@@ -127,8 +127,8 @@ def until_deleted(job_id: str) -> Operation[None]:
 
 
 def until_stored() -> Operation[None]:
-    """The same, to store the changes to tenants."""
-    yield from _give_a_moment(lambda state: state.changed_tenants)
+    """The same, to bring the tenants of Redis and the database in line."""
+    yield from _give_a_moment(lambda state: state.changed_tenants or state.lacks_tenants)
 
 
 def until_erased() -> Operation[bool]:
@@ -153,7 +153,7 @@ def identity() -> Operation[str]:
 
 
 def remind(known_id: str) -> Operation[str]:
-    """For a worker to repeat with what it returned before, at first ''. See archive_remind.lua."""
+    """To be repeated with what it returned before, at first ''. See archive_remind.lua."""
     return str((yield Call("archive_remind", known_id)))
 
 

@@ -14,7 +14,6 @@ from tokenq_schemas.errors import (
     UnknownModel,
     wrong_kind,
 )
-from tokenq_store.redis.tenants import not_restored
 
 _UNTIL_JOBS_END = 5
 """Seconds to wait where that depends on the tenant's own unfinished jobs."""
@@ -40,8 +39,6 @@ def error_of(refusal: list[Any]) -> TokenqError:
             return _unknown_model(name, sorted(models + aliases))
         case ["wrong_kind", name, its_kind, asked]:
             return wrong_kind(name, its_kind, asked)
-        case ["not_restored"]:
-            return not_restored()
         case ["not_allowed", "models", models]:
             return NotAllowed(f"models: the tenant may use only {', '.join(models)}", "models")
         case ["not_allowed", "max_priority", highest]:

@@ -23,7 +23,7 @@ from tokenq_schemas.requests import (
 )
 from tokenq_schemas.settings import Settings
 from tokenq_schemas.sizes import check_size, output_tokens, result_bytes
-from tokenq_store.redis import archive, jobs
+from tokenq_store.redis import archive, jobs, tenants
 from tokenq_store.redis.refusals import error_of
 from tokenq_store.redis.scripts import CALL_BYTES, Call, Operation
 
@@ -131,10 +131,13 @@ def _submit_rows(rows: list[Row], accepted: list[str]) -> Operation[None]:
         accepted += ids
         if not refusal:
             return
-        if refusal != ["archived"]:
-            raise error_of(refusal)
         rows = rows[len(ids) :]
-        yield from archive.recall(_names(rows[0]), [n for row in rows[1:] for n in _names(row)])
+        if refusal == ["archived"]:
+            yield from archive.recall(_names(rows[0]), [n for row in rows[1:] for n in _names(row)])
+        elif refusal == ["not_restored"]:
+            yield from tenants.find(rows[0].tenant)
+        else:
+            raise error_of(refusal)
 
 
 def _names(row: Row) -> list[archive.Name]:

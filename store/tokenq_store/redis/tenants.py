@@ -2,94 +2,68 @@
 
 import time
 from collections.abc import Callable
-from hashlib import sha256
-from secrets import token_hex
 from typing import Any, NamedTuple
-
-from pydantic import Field
 
 from tokenq_schemas.errors import ArchiveUnavailable, InvalidRequest, UnknownTenant
 from tokenq_schemas.ids import is_configured
-from tokenq_schemas.tenants import KeyInfo, TenantInfo, TenantOptions, TenantSettings
+from tokenq_schemas.tenants import TenantInfo, TenantOptions, TenantSettings
 from tokenq_store.redis import archive
 from tokenq_store.redis.scripts import Call, Operation, Pause
+from tokenq_store.redis.tenant_records import Ends, TenantRecord, new_key
 
-KEY_START = "tq-"
-CONFIGURED = "configured"
-"""The id of a key in TOKENQ_API_KEYS."""
 TRUSTED_FOR = 0.25
 """Seconds for which a gateway goes by what it has read. A change waits that out."""
-MAX_TOKEN_LIFETIME = 86400
-MAX_KEYS = 100
-
-
-class StoredKey(KeyInfo):
-    digest: str | None = None
-    """None for a key in TOKENQ_API_KEYS, which only gateways know."""
-
-
-class TenantRecord(TenantSettings):
-    secret: str = Field(default_factory=lambda: token_hex(32), repr=False)
-    """Signs its read tokens, together with the digest of the key that asks for one."""
-    keys: list[StoredKey] = Field(default_factory=list)
-    """Also those that a rotation has lately ended, whose tokens work until they are revoked."""
-    removed: bool = False
-    """The record of a key in TOKENQ_API_KEYS has to stay, or the key would work again."""
-
-    def working_keys(self, now: float) -> list[StoredKey]:
-        return [key for key in self.keys if key.expires_at is None or key.expires_at > now]
-
-    def signing_keys(self, now: float) -> list[StoredKey]:
-        return self.working_keys(now - MAX_TOKEN_LIFETIME)
-
-    def info(self, now: float) -> TenantInfo:
-        keys = [key.model_dump() for key in self.working_keys(now)]
-        return TenantInfo.model_validate(self.model_dump() | {"keys": keys})
-
-    def add_key(self, key: str, now: float) -> None:
-        if len(working := self.working_keys(now)) >= MAX_KEYS:
-            raise InvalidRequest(f"a tenant has at most {MAX_KEYS} keys: revoke some")
-        ended = [old for old in self.signing_keys(now) if old not in working]
-        self.keys = ended[-MAX_KEYS:] + working
-        self.keys.append(StoredKey(id=key.split("-")[1], created_at=now, digest=digest_of(key)))
+_NOT_RESTORED = (
+    "Redis has restarted or been wiped, and no archiver has put its tenants back: start one with"
+    " `tokenq archiver`"
+)
 
 
 class Found(NamedTuple):
     record: TenantRecord | None
     is_unsure: bool
     """There is no record, but the archive may have one that a wiped Redis has yet to get back."""
+    is_stale: bool
+    """The archive may have changes that Redis has lost."""
     is_keyed: bool
     """The fleet has given out a key at some time."""
     now: float
     stored: str
 
 
-def digest_of(key: str) -> str:
-    """Keys are random and long, so stretching would add nothing."""
-    return sha256(key.encode()).hexdigest()
-
-
 def look(value: str, by: str = "name", pause: Pause | None = None) -> Operation[Found]:
     """`by` may also be `key`, for the digest of one."""
-    stored, is_unsure, is_keyed, now = yield Call("tenant_read", by, value, pause=pause)
+    stored, *flags, now = yield Call("tenant_read", by, value, pause=pause)
     record = TenantRecord.model_validate_json(stored) if stored else None
-    return Found(record, bool(is_unsure), bool(is_keyed), now / 1e6, stored)
+    is_unsure, is_stale, is_keyed = map(bool, flags)
+    return Found(record, is_unsure, is_stale, is_keyed, now / 1e6, stored)
 
 
-def find(value: str, by: str = "name") -> Operation[Found]:
-    """The same, but it waits until it is sure."""
-    pause = Pause(time.monotonic(), not_restored())
+def find(value: str, by: str = "name", fresh: bool = False) -> Operation[Found]:
+    """The same, but it waits until it is sure or, with `fresh`, also not stale."""
+    pause = Pause(time.monotonic(), ArchiveUnavailable(_NOT_RESTORED))
     found = yield from look(value, by)
-    while found.is_unsure:
+    while found.is_unsure or (fresh and found.is_stale):
         found = yield from look(value, by, pause)
     return found
 
 
-def not_restored() -> ArchiveUnavailable:
-    return ArchiveUnavailable(
-        "the tenants are in the archive, and no archiver has put them back in Redis: start one with"
-        " `tokenq archiver`"
-    )
+class News(NamedTuple):
+    ends: Ends
+    since: int
+    """To ask with next."""
+    is_in_line: bool
+    """The fleet has an archive, and Redis's tenants are not stale."""
+
+
+def news(since: int) -> Operation[News]:
+    """The keys that have been given an end, in the last month if `since` is 0."""
+    ends: Ends = {}
+    has_more = True
+    while has_more:
+        lines, since, has_more, is_in_line = yield Call("tenant_news", since)
+        ends |= {mark: float(end) for mark, end in map(str.split, lines)}
+    return News(ends, since, bool(is_in_line))
 
 
 def registered() -> Operation[list[TenantInfo]]:
@@ -104,7 +78,7 @@ def registered() -> Operation[list[TenantInfo]]:
 
 def add(name: str, options: TenantOptions, with_key: bool) -> Operation[str]:
     settings = TenantSettings(name=name, **options)
-    key = _new_key() if with_key else ""
+    key = new_key() if with_key else ""
 
     def change(found: Found) -> TenantRecord:
         if found.record and not found.record.removed:
@@ -133,7 +107,7 @@ def rotate(name: str, overlap: float | None) -> Operation[str]:
     """The other keys work for `overlap` seconds more, or with None for as long as they would."""
     if overlap is not None and not 0 <= overlap <= 3650 * 86400:
         raise InvalidRequest("overlap: give 0 seconds to 10 years")
-    key = _new_key()
+    key = new_key()
 
     def change(found: Found) -> TenantRecord:
         record = _existing(name, found)
@@ -172,21 +146,21 @@ def remove(name: str, missing_ok: bool = False) -> Operation[None]:
     yield from _change(name, change)
 
 
-def enrol(record: TenantRecord) -> Operation[None]:
-    """For a gateway: registers the tenant of a key in TOKENQ_API_KEYS, unless it is.
+def correct(found: Found, record: TenantRecord) -> Operation[None]:
+    """For a gateway that knows better than Redis. Any later record in the archive still wins."""
+    yield _put(record.name, found, record, "yielding")
 
-    Redis may have been wiped, and not know yet that an archive has a later record.
-    """
-    yield Call("tenant_put", record.name, "", record.model_dump_json(exclude_none=True), "yielding")
+
+def _put(name: str, found: Found, record: TenantRecord | None, yielding: str = "") -> Call:
+    after = record.model_dump_json(exclude_none=True) if record else ""
+    ends = TenantRecord.model_validate_json(found.stored).ended_in(record) if found.stored else {}
+    lines = (f"{mark} {end}" for mark, end in ends.items())
+    return Call("tenant_put", name, found.stored, after, yielding, *lines)
 
 
 def _lasting(found: Found) -> dict[str, Any]:
     """The idempotency keys of a key in TOKENQ_API_KEYS are hashed with its tenant's secret."""
     return found.record.model_dump(include={"secret"}) if found.record else {}
-
-
-def _new_key() -> str:
-    return f"{KEY_START}{token_hex(4)}-{token_hex(24)}"
 
 
 def _existing(name: str, found: Found) -> TenantRecord:
@@ -205,9 +179,10 @@ def _change(
     """
     while True:
         found = yield from find(name)
-        record = change(found)
-        after = record.model_dump_json(exclude_none=True) if record else ""
-        if (yield Call("tenant_put", name, found.stored, after)) == "stored":
+        if found.is_stale:
+            yield from archive.until_stored()
+            found = yield from find(name)
+        if (yield _put(name, found, change(found))) == "stored":
             break
     pause = Pause(time.monotonic(), ArchiveUnavailable(), is_outage=False)
     yield from archive.until_stored()

@@ -204,3 +204,24 @@ def test_a_gateway_closes_with_the_first_key_and_never_opens_again(own_stack, ow
     own_redis.kill()
     assert (models(gateway), models(gateway, "tq-unknown")) == (401, 503)
     assert models(Gateway(own_stack, data_dir=own_stack.folder / "new")) == 503
+
+
+def test_with_no_archive_a_wipe_revives_no_configured_key(own_stack, own_redis):
+    keys, client = ["revoked", "rotated", "removed", "kept"], own_stack.client
+    revoked, rotated, removed, _ = (Tenant.of(key).name for key in keys)
+    gateway = Gateway(own_stack, api_keys=keys)
+    wait_until(lambda: len(client.tenants()) == 4)
+    client.revoke_keys(revoked)
+    client.remove_tenant(removed)
+    client.rotate_key(rotated)
+    [file] = wait_until(lambda: list(own_stack.folder.glob("ended-keys-*")))
+    wait_until(lambda: file.read_text().count("\n") == 3)  # with no request to tell it
+
+    def statuses(gateway):
+        return [gateway.client(key).get("/v1/models").status_code for key in keys]
+
+    own_redis.redis.flushall()
+    assert statuses(gateway) == [401, 401, 401, 200]
+    gateway.kill()
+    own_redis.redis.flushall()
+    assert statuses(Gateway(own_stack, api_keys=keys)) == [401, 401, 401, 200]

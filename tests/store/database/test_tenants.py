@@ -68,21 +68,70 @@ def test_tenants_usage_and_budgets_survive_wipes(fleet):
     assert fleet.redis.exists("tokenq:tenants:keyed")
 
 
+def status(gateway, key):
+    return gateway.client(key).get("/v1/models").status_code
+
+
 def test_a_gateway_that_is_back_before_the_archiver_revives_no_configured_key(fleet):
     client, name = fleet.client, Tenant.of("old").name
     archiver, gateway = fleet.archiver(), Gateway(fleet, api_keys="old")
     wait_until(client.tenants)
+    gateway.kill()  # so that only the database knows
     new = client.rotate_key(name)
     before = client.set_tenant(name, max_queued=5)
     archiver.kill()
-    gateway.kill()
     fleet.wipe()
-    gateway = Gateway(fleet, api_keys="old")
-    wait_until(client.tenants)
+    gateway = Gateway(fleet, api_keys="old kept", **fleet.database)
+    assert (status(gateway, "old"), status(gateway, "kept")) == (401, 200)
     fleet.archiver()
-    wait_until(lambda: client.tenants() == [before])
-    assert gateway.client(new).get("/v1/models").status_code == 200
-    wait_until(lambda: gateway.client("old").get("/v1/models").status_code == 401)
+    wait_until(lambda: before in client.tenants())
+    wait_until(lambda: status(gateway, new) == 200)
+    assert status(gateway, "old") == 401
+
+
+def test_a_key_stays_ended_that_the_database_never_heard_of_ending(fleet):
+    client, archiver = fleet.client, fleet.archiver()
+    ended, kept = client.add_tenant(ANN), client.add_tenant("bob")
+    gateway = Gateway(fleet)
+    archiver.kill()
+    wait_until(lambda: not fleet.redis.pubsub_channels("tokenq:*archiver*"))
+    with fleet.server.losing_writes():
+        fleet.redis.delete("tokenq:archive:archivers")  # or it would be waited for
+        client.revoke_keys(ANN)
+        wait_until(lambda: list(fleet.folder.glob("ended-keys-*")))
+    assert (status(gateway, ended), status(gateway, kept)) == (401, 200)
+
+    newcomer = Gateway(fleet, data_dir=fleet.folder / "elsewhere", call_patience=0)
+    assert (status(newcomer, ended), status(newcomer, kept)) == (503, 503)
+    fleet.archiver()
+    wait_until(lambda: status(newcomer, kept) == 200)
+    assert status(newcomer, ended) == 401
+
+
+def test_no_job_escapes_its_limits_while_a_wiped_redis_lacks_its_tenant(fleet):
+    client = fleet.client
+    client.add_tenant(ANN, key=False, max_queued=1, tokens_per_day=250)
+    archiver = fleet.archiver()
+
+    def spend():
+        client.submit(HUNDRED)
+        with closing(PlayedFleet(client, MODEL)) as played:
+            played.drain({"index": 0, "text": "a", "token_ids": [1] * 100})
+
+    spend()
+    assert client.usage()
+    archiver.kill()
+    archive_id = fleet.redis.hget("tokenq:archive", "id")
+    wait_until(lambda: not fleet.redis.pubsub_channels("tokenq:*archiver*"))
+    fleet.wipe()
+    spend()  # nobody is left who could tell Redis of the archive, but this counts
+    client.run(archive.remind(archive_id))  # as a worker or a gateway does
+    with pytest.raises(ArchiveUnavailable, match="tenants"):
+        fleet.hasty.submit(HUNDRED)
+    fleet.hasty.submit(HUNDRED, tenant=None)
+    fleet.archiver(wait=False)
+    with pytest.raises(BudgetSpent):
+        fleet.new_client(call_patience=60).submit(HUNDRED)
 
 
 def test_a_redis_that_lost_its_last_writes_counts_nothing_twice_and_revives_no_key(fleet):
@@ -99,6 +148,7 @@ def test_a_redis_that_lost_its_last_writes_counts_nothing_twice_and_revives_no_k
         archiver.kill()
     assert len(client.tenants()) == 2
     job.stop()
+    client.set_tenant(ANN, weight=2)  # on a record that has the key again
     fleet.archiver()
     wait_until(lambda: [(one.name, one.keys) for one in client.tenants()] == [(ANN, [])])
     assert [row.jobs for row in client.usage()] == [1]

@@ -1,6 +1,6 @@
 #!lua flags=allow-oom
--- A worker's part in the archive's upkeep. It tells a wiped Redis that the fleet has an archive, so
--- that no client takes its jobs for gone.
+-- A worker's or gateway's part in the archive's upkeep. It tells a wiped Redis that the fleet has an
+-- archive, so that no client takes its jobs and tenants for gone.
 -- Arguments: the archive id that the caller last saw, or ''.
 -- Returns: the id of the fleet's archive, or ''.
 --include archive

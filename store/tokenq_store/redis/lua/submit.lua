@@ -124,12 +124,14 @@ local function flush(queue)
   end
 end
 
--- A gateway's job, which has its tenant's namespace, may have been on its way when that was removed.
-local function removal_refusal(id, tenant)
+-- A tenant that a wiped Redis has yet to get back may have limits. And a gateway's job, which has
+-- its tenant's namespace, may have been on its way when that was removed.
+local function registry_refusal(id, tenant)
+  local record, removed = unpack(redis.call('HMGET', key('tenant', tenant), 'version', 'removed'))
   local in_namespace = id:find('^ten%x+%.') and id:find('.', 1, true) == 20
-  if in_namespace and redis.call('EXISTS', key('tenant', tenant)) == 0 then
-    return may_lack_tenants() and { 'not_restored' } or { 'not_allowed', 'tenant' }
-  elseif tenant_of({ id = id }) and redis.call('HEXISTS', key('tenant', tenant), 'removed') == 1 then
+  if not record and may_lack_tenants() then
+    return { 'not_restored' }
+  elseif (not record and in_namespace) or (removed and tenant_of({ id = id })) then
     return { 'not_allowed', 'tenant' }
   end
 end
@@ -155,7 +157,7 @@ local function submit(position, head, request, options)
   local limits = tenant ~= '' and limits_of(tenant)
   local refusal = model_refusal(model, model_name, kind)
     or (limits and limit_refusal(tenant, limits, model.name, priority))
-    or (tenant ~= '' and removal_refusal(id, tenant))
+    or (tenant ~= '' and registry_refusal(id, tenant))
   if refusal then
     if not model and limits and limits.models then -- the others' names are not its to see
       refusal[3], refusal[4] = limits.models, {}

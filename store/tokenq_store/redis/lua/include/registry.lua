@@ -5,17 +5,24 @@
 -- `tenants`          their names, by the SHA-1 of each
 -- `tenants:keys`     their names, by the digest of each of their keys
 -- `tenants:keyed`    exists once the fleet has given out a key, so that its gateways stay closed
+-- `tenants:ended`    "<mark> <end>" of the keys that were lately given an end, by when, for gateways
 -- `archive:tenants`  the version of each that the database has yet to get, by the same SHA-1
 --include archive
 local TENANTS, TENANT_KEYS, KEYED = key('tenants'), key('tenants', 'keys'), key('tenants', 'keyed')
+local ENDED_KEYS = key('tenants', 'ended')
 
--- Whether a tenant that Redis does not have is known not to be registered.
-local function has_all_tenants()
-  return not has_archive() or redis.call('HEXISTS', ARCHIVE, 'tenants_history') == 1
+-- Whether a tenant that Redis does not have may be registered all the same.
+local function may_lack_tenants()
+  if has_archive() then
+    return redis.call('HEXISTS', ARCHIVE, 'tenants_history') == 0
+  end
+  return is_starting() and redis.call('EXISTS', TENANTS) == 0
 end
 
-local function may_lack_tenants()
-  return not has_all_tenants() or (is_starting() and redis.call('EXISTS', TENANTS) == 0)
+-- Whether the database may have changes that Redis has lost, in a wipe, a restart or a failover.
+local function may_be_stale()
+  local checked_in = redis.call('HGET', ARCHIVE, 'tenants_history')
+  return has_archive() and (not checked_in or is_earlier_history(checked_in))
 end
 
 local function tenant_version(digest, name)
