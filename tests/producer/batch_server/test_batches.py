@@ -11,6 +11,7 @@ from openai.types.responses import Response
 from harness.processes import wait_until
 from harness.stack import MODEL
 from tests.support.batches import check_output, line, lines, rows, run, start, until
+from tokenq.batch import Server
 from tokenq_store.redis.claims import Claimer, Room
 from tokenq_store.redis.connection import Store
 from tokenq_worker.engines.fake import expected_text
@@ -207,3 +208,18 @@ def test_rows_of_different_batches_that_share_a_document_run_together(sqlite_sit
     store.close()
     order = [json.loads(claim.request)["prompt"][0] for claim in claims]
     assert (sorted(order[::2]), order[::2]) == (list(documents), order[1::2])
+
+
+def test_usage_counts_the_reasoning_that_was_computed(fake):
+    fake.reply("Yes", reasoning="Let me think")
+    chat = {"model": "fake", "messages": [{"role": "user", "content": "a"}], "seed": 1}
+    url = "/v1/chat/completions"
+    with (
+        openai.OpenAI(base_url=f"{fake.url}/v1", api_key="unused") as api,
+        Server(fake.url) as server,
+    ):
+        batch = run(api, line(0, url, **chat) + line(1, url, **chat), url)
+        usage = rows(api, batch.output_file_id)[0]["response"]["body"]["usage"]
+        thought = usage["completion_tokens_details"]["reasoning_tokens"]
+        assert batch.usage.output_tokens_details.reasoning_tokens == thought > 0
+        assert server.batch(batch.id).status().reasoning_tokens == thought
