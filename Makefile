@@ -10,11 +10,12 @@ export VIRTUAL_ENV := $(CURDIR)/.venv
 
 PROVIDE := $(PYTHON) scripts/provide.py
 SYNCED := .venv/.synced-$(BUILD)
+CLIENTS := .tools/clients
 COMPILE := env uv pip compile --quiet --generate-hashes --universal --python-version 3.11 \
 	--custom-compile-command "make lock" $(ARGS)
 SERVICES := pyproject.toml --extra archive --extra flower --extra gateway --extra tables
 
-.PHONY: help setup demo test quick lint bench chaos lock test-programs
+.PHONY: help setup demo test quick lint bench chaos comply lock test-programs
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -28,7 +29,7 @@ setup: $(SYNCED) ## Build .venv, and install Redis and what vLLM needs if they a
 demo: setup ## Start the stack, stream a few jobs and stop it again
 	.venv/bin/python examples/demo.py
 
-test: lint test-programs ## Run the linters and every test, on real Redis and real vLLM
+test: lint test-programs $(CLIENTS)/.synced ## Run the linters and every test, on real Redis and real vLLM
 	.venv/bin/python -m pytest $(ARGS)
 
 quick: test-programs ## Run the tests that are fast and need no model
@@ -46,11 +47,15 @@ bench: setup ## Run the benchmarks
 chaos: setup ## Kill every part under load, and check that nothing is lost
 	.venv/bin/python -m tests.chaos $(ARGS)
 
+comply: setup $(CLIENTS)/.synced ## Run llm-comply and the common clients against real vLLM
+	.venv/bin/python -m tests.clients $(ARGS)
+
 lock: ## Pin requirements/ again after a change to pyproject.toml (ARGS=--upgrade for newer ones)
 	@$(PROVIDE) uv
 	$(COMPILE) $(SERVICES) --group dev --extra cpu --overrides requirements/overrides.txt -o requirements/cpu.txt
 	$(COMPILE) $(SERVICES) --group dev --extra gpu -o requirements/gpu.txt
 	$(COMPILE) $(SERVICES) --constraints requirements/cpu.txt --no-annotate -o requirements/services.txt
+	$(COMPILE) --group clients --no-annotate -o requirements/clients.txt
 	echo uv | $(COMPILE) - --no-annotate -o requirements/uv.txt
 
 .env: ## Write the settings of docker-compose.yml, with new passwords
@@ -67,4 +72,10 @@ $(SYNCED): requirements/$(BUILD).txt pyproject.toml
 	test -x .venv/bin/python || uv venv --quiet --clear --python $(PYTHON) .venv
 	env uv pip sync --compile-bytecode --require-hashes $<
 	env uv pip install --quiet --no-deps --no-build-isolation --editable .
+	@touch $@
+
+$(CLIENTS)/.synced: requirements/clients.txt
+	@$(PROVIDE) uv
+	env uv venv --quiet --clear --python $(PYTHON) $(CLIENTS)
+	env uv pip sync --quiet --python $(CLIENTS) --compile-bytecode --require-hashes $<
 	@touch $@

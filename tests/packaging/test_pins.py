@@ -22,6 +22,7 @@ SERVICES = ["plain", "flower", "gateway", "tables"]
         ("cpu", [*SERVICES, "worker", "dev", "cpu"]),
         ("gpu", [*SERVICES, "worker", "dev", "gpu"]),
         ("services", SERVICES),
+        ("clients", ["clients"]),
     ],
 )
 def test_the_pins_satisfy_pyproject(name, groups):

@@ -25,7 +25,14 @@ from tokenq_schemas.requests import Request, parse_request
 from tokenq_store.redis import jobs, tenants
 from tokenq_store.redis.address import Address
 
-_OWN_SETTINGS = ("REDIS_URL", "PREFIX", "MODEL", "DATABASE_URL", "DATA_DIR", "API_KEYS")
+
+def client_variables(url: str) -> dict[str, str]:
+    """What points the libraries for OpenAI's and Anthropic's APIs at a gateway with no keys."""
+    return {
+        **dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{url}/v1"),
+        **dict.fromkeys(("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"), url),
+        **dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), "unused"),
+    }
 
 
 class FakeStack(Script):
@@ -66,14 +73,8 @@ class FakeStack(Script):
     def environment(self) -> dict[str, str]:
         """The variables that point tokenq's, OpenAI's and Anthropic's clients at it."""
         own = variables(redis_url=self.redis_url, prefix="tokenq", model=self.model)
-        return (
-            dict.fromkeys((f"TOKENQ_{name}" for name in _OWN_SETTINGS), "")
-            | own
-            | variables(data_dir=self._folder / "data")
-            | dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{self.url}/v1")
-            | dict.fromkeys(("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"), self.url)
-            | dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), "unused")
-        )
+        storage = variables(data_dir=self._folder / "data", database_url="")
+        return own | storage | client_variables(self.url)
 
     @property
     def submitted(self) -> list[Request]:
