@@ -39,6 +39,8 @@ def message(job_id: str, model: str, usage: Usage) -> Fields:
         "content": [],
         "stop_reason": None,
         "stop_sequence": None,
+        "stop_details": None,
+        "container": None,
         "usage": usage_of(usage),
     }
 
@@ -62,10 +64,11 @@ def content_block(block: Block, job_id: str, text: str = "") -> Fields:
             "id": block.call.id or f"toolu_{job_id}_{block.call.index}",
             "name": block.call.function.name or "",
             "input": _input_of(text),
+            "caller": {"type": "direct"},
         }
     if block.kind == "reasoning":
         return {"type": "thinking", "thinking": text, "signature": text and SIGNATURE}
-    return {"type": "text", "text": text}
+    return {"type": "text", "text": text, "citations": None}
 
 
 def _input_of(arguments: str) -> Fields:
@@ -99,6 +102,7 @@ def usage_of(usage: Usage) -> Fields:
         "cache_read_input_tokens": usage.cached_tokens,
         "output_tokens": usage.completion_tokens,
         "output_tokens_details": {"thinking_tokens": usage.reasoning_tokens},
+        **dict.fromkeys(("cache_creation", "inference_geo", "server_tool_use", "service_tier")),
     }
 
 

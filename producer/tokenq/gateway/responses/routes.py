@@ -10,7 +10,7 @@ from pydantic_core import to_json
 from tokenq.gateway.answering import Answer
 from tokenq.gateway.caller import JOB_HEADER, KeyHolder
 from tokenq.gateway.document import EVENT_STREAM, JSON_OBJECT, takes
-from tokenq.gateway.errors import documented, invalid
+from tokenq.gateway.errors import ApiError, documented, invalid
 from tokenq.gateway.responses.events import ResponseEvents
 from tokenq.gateway.responses.resuming import Follower
 from tokenq.gateway.responses.stored import Stored, fields_to_store, not_found, shape_of
@@ -53,6 +53,12 @@ async def create_response(caller: KeyHolder) -> Response:
     if options.stream:
         return Follower(caller, job.id, ResponseEvents(shape, job_id, model, after=-1)).new()
     return _shown(shape.envelope(job_id, model, State.QUEUED), {JOB_HEADER: job_id})
+
+
+@router.post("/compact", include_in_schema=False)
+async def compact_response() -> Response:
+    """Or `compact` would be taken for a response's id."""
+    raise ApiError(404, "no_such_route", "compaction is not supported: send a shorter input")
 
 
 @router.get("/{response_id}", responses=documented(410) | _STREAMS)
