@@ -9,12 +9,7 @@ from harness.models import CHAT_FLAGS, CHAT_MODEL
 from harness.redis_server import RedisServer
 from harness.stack import Stack
 from tests.clients.apps.shared import USES
-from tests.clients.driving import APPS, FORMATS, run_app, run_llm_comply
-
-BEYOND_THE_MODEL = {
-    "tool-calling": "the model was not trained to call tools",
-    "image-input": "the model reads no images",
-}
+from tests.clients.driving import APPS, FORMATS, NAME_NO_MODEL, run_app, run_llm_comply
 
 
 def outcomes(url, model, parts):
@@ -53,9 +48,10 @@ def main():
         stack.real_worker(options.model, *(CHAT_FLAGS if is_small else ()), *flags)
         parts = options.only or [*FORMATS, *APPS]
         for name, status, detail in outcomes(Gateway(stack).url, options.model, parts):
-            excuses = [why for end, why in BEYOND_THE_MODEL.items() if name.endswith(end)]
-            if status == "failed" and is_small and excuses:
-                status, detail = "beyond", f"{excuses[0]} ({detail:.100})"
+            if status == "failed" and name in NAME_NO_MODEL:
+                status, detail = "differs", "`model` has a default"
+            elif status == "failed" and is_small and name.endswith("image-input"):
+                status, detail = "beyond", "the model reads no images"
             failures += status == "failed"
             print(f"{status:<8} {name:<32} {detail}", flush=True)
     sys.exit(f"{failures} failed" if failures else 0)
