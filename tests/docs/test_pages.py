@@ -7,13 +7,9 @@ import sys
 import pytest
 
 from harness.processes import ROOT
+from tests.support.pages import examples
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-BLOCK = re.compile(r"(?<!<!-- not run -->\n)^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
-
-
-def examples(page):
-    return "\n".join(BLOCK.findall(page.read_text()))
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if examples(p)], ids=lambda page: page.name)

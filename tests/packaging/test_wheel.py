@@ -3,9 +3,10 @@ import subprocess
 import sys
 import zipfile
 
+import httpx
 import pytest
 
-from harness.processes import ROOT
+from harness.processes import ROOT, Process, free_port
 from tokenq_worker.engines.fake import expected_text
 
 pytestmark = pytest.mark.slow
@@ -94,3 +95,22 @@ def test_the_client_loads_nothing_heavy_even_where_it_is_installed():
     loaded = set(output(sys.executable, "-c", code).split())
     assert "tokenq.client" in loaded
     assert loaded & {*HEAVY, "tokenq_worker"} == set()
+
+
+def test_the_fake_extra_runs_the_whole_stack_apart_from_real_data(wheel, install, stack):
+    programs = install("--constraints", ROOT / "requirements/cpu.txt", f"{wheel}[fake]")
+    installed = {path.name for path in programs.parent.glob("lib/*/site-packages/*")}
+    assert installed & {"tokenq", "vllm", "torch", "numpy"} == {"tokenq"}
+    data, port = stack.folder / "data", free_port()
+    argv = [programs / "tokenq", "dev", "--fake", f"--gateway-port={port}", "--flower-port=0"]
+    real = {"data_dir": data, "database_url": f"sqlite:///{data}/real.db", "model": "mine"}
+    env = stack.env(redis_url=f"redis://127.0.0.1:{free_port()}", **real)
+    dev = stack.own(Process(argv, stack.folder / "dev.log", env))
+    dev.wait_for(lambda: "In another terminal" in dev.log, timeout=120)
+
+    body = {"model": "mine", "prompt": "a", "structured_outputs": {"regex": "[0-9]{3}"}}
+    answer = httpx.post(f"http://127.0.0.1:{port}/v1/completions", json=body).json()
+    assert answer["choices"][0]["text"].isdigit()
+    assert "not installed" not in dev.log
+    assert [path.name for path in data.iterdir()] == ["fake"]
+    dev.stop(30)

@@ -166,6 +166,14 @@ def test_sigterm_while_loading_spares_a_redis_that_it_did_not_start(stack):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("words", [["worker"], ["dev", "--no-archiver", *FREE_PORTS]])
+def test_a_fake_does_not_take_the_name_of_a_running_fleets_model(stack, words):
+    env = stack.env(model="real", data_dir=stack.folder)
+    fake = stack.own(Process([*TOKENQ, *words, "--fake"], stack.folder / "log", env))
+    assert [model.name for model in fake.wait_for(stack.client.models)] == ["fake"]
+
+
+@pytest.mark.slow
 def test_a_child_that_dies_ends_the_rest_with_its_reason(empty):
     ran = run(empty, "dev", "--data-dir", empty.folder, *FREE_PORTS, "--lease", "soon")
     assert ran.code == 1

@@ -167,3 +167,10 @@ def test_a_job_that_is_displaced_keeps_its_reply(fake):
     assert ask(fake, priority="interactive").result().text == DEFAULT_TEXT
     wait_until(lambda: len(job.info().runs) == 2)
     assert {choice.text for choice in job.result().choices} == {text}
+
+
+def test_counting_tokens_takes_no_reply(fake):
+    fake.reply("kept")
+    [count] = ask(fake, "a" * 40, count_only=True).result().choices
+    result = ask(fake, "a" * 40).result()
+    assert (result.text, result.usage.prompt_tokens, count.num_input_tokens) == ("kept", 10, 10)

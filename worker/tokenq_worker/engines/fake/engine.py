@@ -18,13 +18,15 @@ from pydantic import BaseModel
 
 from tokenq_schemas.errors import InvalidRequest
 from tokenq_schemas.replies import Reply
-from tokenq_schemas.requests import PRIORITIES, GenerationRequest, Kind, Request
-from tokenq_worker.engines.fake import outputs, replies
+from tokenq_schemas.requests import PRIORITIES, GenerationRequest, Kind, Request, only_counts
+from tokenq_worker.engines.fake import outputs, replies, sizes
 from tokenq_worker.engines.fake.steps import embedded, generated, prompt_ids, prompts_of
 from tokenq_worker.engines.protocol import EngineDead, EngineInfo, Sent, Step, most_at_once
 from tokenq_worker.flags import read_flags
 
 _UNSCRIPTED = Reply()
+_Ids = list[list[int]]
+"""The tokens of each prompt."""
 
 
 class Options(BaseModel):
@@ -37,6 +39,8 @@ class Options(BaseModel):
     """Tokens."""
     hidden_cache: int = 0
     """Tokens that it reports as free and has not got, as a sliding-window model does."""
+    max_model_len: int | None = None
+    """Refuse jobs that need more tokens."""
     load: float = 0
     """Seconds that loading takes."""
     fill: bool = False
@@ -58,8 +62,8 @@ async def load(model: str, flags: Sequence[str]) -> "FakeEngine":
 class FakeEngine:
     def __init__(self, options: Options) -> None:
         kind: Kind = "embed" if options.embed else "generate"
-        sizes = 10**6, options.slots, 8192, options.cache
-        self.info = EngineInfo(kind, *sizes, (*options.alias,))
+        room = options.max_model_len or 10**6, options.slots, 8192, options.cache
+        self.info = EngineInfo(kind, *room, (*options.alias,))
         self._options = options
         self._steps, self._dead, self._hung = 0, False, False
         self._held: dict[asyncio.Future[None], tuple[int, int]] = {}
@@ -130,15 +134,18 @@ class FakeEngine:
             raise InvalidRequest(reply.refusal)
         if reply is _UNSCRIPTED and "!invalid" in str(prompts[0]):
             raise InvalidRequest("prompt: the script refuses it")
+        ids = list(map(prompt_ids, prompts if self._options.fill else sizes.whole_prompts(request)))
+        if self._options.max_model_len:
+            sizes.check_context(request, ids, self._options.max_model_len)
         loop = asyncio.get_running_loop()
-        place, tokens = loop.create_future(), sum(len(prompt_ids(p)) for p in prompts)
+        place, tokens = loop.create_future(), sum(map(len, ids))
         rank = 2 * PRIORITIES.index(request.priority) - ahead, next(self._order)
         sequences = min(request.sequences, most_at_once(self.info, bool(sent)))
         heapq.heappush(self._waiting, (*rank, place, sequences, tokens))
         self._has_work.set()
         try:
             await place
-            for step in self._play(job_id, request, reply, sent):
+            for step in self._play(job_id, request, ids, reply, sent):
                 if step is not None:
                     yield step
                     continue
@@ -153,19 +160,26 @@ class FakeEngine:
             self._cache_free += tokens
 
     def _play(
-        self, job_id: str, request: Request, reply: Reply, sent: Mapping[int, Sent]
+        self, job_id: str, request: Request, ids: _Ids, reply: Reply, sent: Mapping[int, Sent]
     ) -> Iterator[Step | None]:
         """Yields steps, and None to wait for the engine's next one."""
         yield from _pause(reply.delay)
-        if isinstance(request, GenerationRequest):
-            yield from self._write(job_id, request, reply, sent)
+        if only_counts(request):
+            yield from sizes.counted(ids)
+        elif isinstance(request, GenerationRequest):
+            yield from self._write(job_id, request, ids, reply, sent)
         elif request.kind == "embed" and reply.failure is None:
             yield from embedded(request, reply)
         if reply.failure is not None:
             raise RuntimeError(reply.failure)
 
     def _write(
-        self, job_id: str, request: GenerationRequest, reply: Reply, sent: Mapping[int, Sent]
+        self,
+        job_id: str,
+        request: GenerationRequest,
+        ids: _Ids,
+        reply: Reply,
+        sent: Mapping[int, Sent],
     ) -> Iterator[Step | None]:
         prompts, choices, count = prompts_of(request), [], 0
         fault = reply is _UNSCRIPTED and re.search(r"!(fail|die|hang):(\d+)", str(prompts[0]))
@@ -177,7 +191,7 @@ class FakeEngine:
             if not (index in sent and sent[index].finished):
                 prompt = prompts[index // request.n]
                 output = spoken or outputs.filled(request, prompt, index, sent.get(index))
-                choices.append(generated(request, prompt, index, output))
+                choices.append(generated(request, prompt, ids[index // request.n], index, output))
                 count = len(output.ids)
         replayed = min((len(s.delta["token_ids"]) for s in sent.values()), default=0)
         for position in range(max(count, 1) + request.echo):

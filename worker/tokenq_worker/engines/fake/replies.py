@@ -8,13 +8,15 @@ from typing import Any
 
 from tokenq_schemas.chat import Function
 from tokenq_schemas.replies import Reply
-from tokenq_schemas.requests import GenerationRequest, Request
+from tokenq_schemas.requests import GenerationRequest, Request, only_counts
 from tokenq_worker.engines.fake.examples import example_of, fits, matching
 
 DEFAULT_TEXT = "This is a reply from the fake engine."
 
 
 async def ask(script: Path, job_id: str, request: Request) -> Reply | None:
+    if only_counts(request):
+        return None
     question = request.model_copy(update={"job_id": job_id}).model_dump_json(exclude_unset=True)
     reader, writer = await asyncio.open_unix_connection(script)
     with closing(writer):

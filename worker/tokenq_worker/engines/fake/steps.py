@@ -22,14 +22,14 @@ def prompt_ids(prompt: Prompt) -> list[int]:
 
 
 def generated(
-    request: GenerationRequest, prompt: Prompt, index: int, output: Output
+    request: GenerationRequest, prompt: Prompt, ids: list[int], index: int, output: Output
 ) -> Iterator[Step]:
-    info: PromptInfo | None = PromptInfo(index // request.n, prompt_ids(prompt), 0, str(prompt))
+    info: PromptInfo | None = PromptInfo(index // request.n, ids, 0, str(prompt))
     top = request.alternatives
     scored = top is not None or "cumulative_logprob" in (request.outputs or ())
     offset, last = 0, len(output.ids) - 1
     if request.echo:
-        extras = {"prompt_token_ids": prompt_ids(prompt)}
+        extras = {"prompt_token_ids": ids}
         yield Step(index, str(prompt), [], prompt=info, extras=extras)
         info = None
     if not output.ids:
