@@ -22,7 +22,7 @@ NO_STATS = "--disable-log-stats"
 class Engine(NamedTuple):
     model: str
     flags: tuple[str, ...]
-    embeds: bool = False
+    kind: str = "generate"
 
 
 REAL = Engine(CHAT_MODEL, (*CHAT_FLAGS,))
@@ -110,4 +110,6 @@ class Engines:
 
     def _warm_up(self, driver, engine):
         chat = loads.exactly(4, messages=[loads.message("user", "Hello")])
-        self._bench.wait(driver.send_all([{"input": "Hello"} if engine.embeds else chat] * 4))
+        if engine.kind != "rerank":  # whose benchmark has a first round of its own
+            request = {"input": "Hello"} if engine.kind == "embed" else chat
+            self._bench.wait(driver.send_all([request] * 4))

@@ -57,7 +57,7 @@ def compare(bench, label, load, send, server, calls=3, target=_NO_SLOWER):
 
 
 def embeddings(bench, scales):
-    site, server = bench.engines.pair(Engine(EMBEDDING_MODEL, (), embeds=True))
+    site, server = bench.engines.pair(Engine(EMBEDDING_MODEL, (), "embed"))
 
     def load(count, random, for_us):
         request = {"input": [loads.text(random, 16) for _ in range(count)]}

@@ -7,6 +7,8 @@ from pathlib import Path
 
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L12-v2"
+RERANK_MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
+VISION_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 ADAPTER = "test-adapter"
 CONTEXT = 1024
 
@@ -17,6 +19,14 @@ CHAT_FLAGS = [
     "--enable-auto-tool-choice",
     *("--tool-call-parser", "hermes"),
 ]
+
+VISION_FLAGS = [
+    *("--max-model-len", str(CONTEXT)),
+    *("--max-num-seqs", "16"),
+    *("--kv-cache-memory-bytes", str(2**29)),
+    *("--mm-processor-kwargs", json.dumps({"size": {"longest_edge": 512}})),
+]
+"""Each image is one tile of 64 tokens, in place of up to 17."""
 
 TINY_FLAGS = [
     *("--load-format", "dummy"),

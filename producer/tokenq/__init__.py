@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def __getattr__(name: str) -> object:
-    if name == "__all__" or name[:1].isupper():
+    if name in ("__all__", "image_part") or name[:1].isupper():  # and no submodule
         public = import_module("tokenq._public")
         if name in public.__all__ or name == "__all__":
             return getattr(public, name)

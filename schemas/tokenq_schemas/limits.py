@@ -39,6 +39,9 @@ MAX_IMAGE_ASPECT = 200
 MAX_IMAGE_SECONDS = 20
 """CPU time to decode an image. A photo takes a few tenths of a second."""
 
+MAX_IMAGE_MEMORY = 3 * 1024 * 1024 * 1024
+"""Bytes of memory for the same."""
+
 MAX_BEAM_WIDTH = 16
 """`n` with beam search, which asks the engine for twice as many logprobs at each step."""
 

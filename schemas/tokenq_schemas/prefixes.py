@@ -27,13 +27,13 @@ def prompt_bytes(request: GenerationRequest) -> bytes:
     if request.messages is not None:
         # The keys of a validated message are in a fixed order. Templates put tools first.
         # With its list left open, a chat is the start of its next turn.
-        messages = replace_images(request.messages, _stand_in)
+        messages = replace_images(request.messages, stand_in)
         return to_json(request.tools or "") + to_json(messages)[:-1]
     prompt = request.prompts[0]
     return prompt.encode() if isinstance(prompt, str) else array("I", prompt).tobytes()
 
 
-def _stand_in(image: str) -> str:
+def stand_in(image: str) -> str:
     """As long as text of as many tokens, and unlike another image's from its start."""
     return f"{crc32(image.encode()):08x}" * (IMAGE_TOKENS * BYTES_PER_TOKEN // 8)
 

@@ -20,6 +20,8 @@ class Reply(BaseModel, defer_build=True, allow_inf_nan=False):
     """Names and arguments."""
     vectors: list[list[float]] | None = None
     """For the inputs of an embedding job."""
+    scores: list[float] | None = None
+    """For the documents of a rerank job."""
     delay: float = Field(default=0, ge=0)
     """Seconds before the first token."""
     token_delay: float = Field(default=0, ge=0)

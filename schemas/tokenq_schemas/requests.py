@@ -312,6 +312,8 @@ class RerankRequest(JobFields):
     """When false, the scores are the model's logits."""
     instruction: Text | None = None
     """The task, for a worker whose `--chat-template` has a place for it."""
+    chat_template_kwargs: TemplateVariables | None = None
+    """Further variables for that template."""
 
     @property
     def prompts(self) -> list[Prompt]:

@@ -3,9 +3,10 @@ import pickle
 import pytest
 from pydantic import BaseModel, ValidationError
 
+from harness.images import about
 from tokenq_schemas import limits
 from tokenq_schemas.errors import QueueFull, describe
-from tokenq_schemas.requests import parse_request
+from tokenq_schemas.requests import parse_request, stored_json
 
 USER = [{"role": "user", "content": "Hi"}]
 
@@ -44,6 +45,10 @@ def nested(depth):
         ({"prompt": "a", "n": 3, "best_of": 2}, "best_of"),
         ({"prompt": "a", "tool_choice": "auto"}, "tool_choice"),
         ({"messages": [{"role": "user", "content": [{"type": "input_audio"}]}]}, "no audio"),
+        ({"messages": about("/a.png")}, "messages.0.content.0.image_url.url: must hold the image"),
+        ({"messages": about("data:image/png,%89PNG")}, "base64"),
+        ({"messages": about(*["AAAA"] * 257)}, "257 images; the limit is 256"),
+        ({"messages": about(*["A" * 2**20] * 43)}, f"the limit is {limits.MAX_IMAGE_BYTES}"),
         ({"query": "a", "documents": ["b"]}, "kind: Field required"),
         ({"kind": ["rerank"]}, "kind: Input should be 'generate', 'embed' or 'rerank'"),
         ({"kind": "embed", "prompt": "a"}, "input: Field required"),
@@ -57,6 +62,13 @@ def test_a_bad_request_is_refused_by_name(fields, named):
         parse_request(fields)
     assert named in describe(caught.value)
     assert "\n" not in describe(caught.value)
+
+
+@pytest.mark.parametrize(("kind", "name"), [("generate", "prompt"), ("embed", "input")])
+def test_a_kind_that_is_implied_leaves_the_stored_form_as_it_was(kind, name):
+    given, implied = parse_request({"kind": kind, name: "a"}), parse_request({name: "a"})
+    assert (given.kind, implied.kind) == (kind, kind)
+    assert stored_json(given) == stored_json(implied) == b'{"%b":"a"}' % name.encode()
 
 
 def test_errors_do_not_quote_the_prompt():

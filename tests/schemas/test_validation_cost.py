@@ -148,6 +148,11 @@ def test_too_many_items_are_refused_before_they_are_built(item):
     assert peak < 3 * len(raw)
 
 
+def test_the_room_for_images_is_no_room_for_numbers():
+    with pytest.raises(InvalidRequest, match="apart from its images"):
+        parse_json(b"[%b0]" % (b"0," * (limits.MAX_REQUEST_BYTES // 2 + 1)))
+
+
 def items_in(value):
     if isinstance(value, dict):
         return 1 + len(value) + sum(map(items_in, value.values()))

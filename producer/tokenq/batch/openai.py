@@ -7,16 +7,29 @@ from tokenq.batch.rows import Row
 from tokenq_schemas.errors import InvalidRequest
 from tokenq_schemas.events import Failure
 from tokenq_schemas.openai import shapes
-from tokenq_schemas.openai.requests import ChatBody, CompletionBody, EmbeddingBody, Fields
+from tokenq_schemas.openai.requests import (
+    ChatBody,
+    CompletionBody,
+    EmbeddingBody,
+    Fields,
+    RerankBody,
+)
 from tokenq_schemas.openai.response_shape import ResponseShape
 from tokenq_schemas.openai.responses import ResponsesBody
-from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, Kind, Request
+from tokenq_schemas.requests import (
+    EmbeddingRequest,
+    GenerationRequest,
+    Kind,
+    Request,
+    RerankRequest,
+)
 from tokenq_schemas.results import Result
 
-ROUTES: dict[str, type[CompletionBody | ChatBody | EmbeddingBody | ResponsesBody]] = {
+ROUTES: dict[str, type[CompletionBody | ChatBody | EmbeddingBody | RerankBody | ResponsesBody]] = {
     "/v1/completions": CompletionBody,
     "/v1/chat/completions": ChatBody,
     "/v1/embeddings": EmbeddingBody,
+    "/v1/rerank": RerankBody,
     "/v1/responses": ResponsesBody,
 }
 
@@ -37,7 +50,7 @@ def request_of(row: Row, defaults: dict[Kind, Fields]) -> Request:
     dialect = ROUTES[url]
     if not isinstance(body, dict):
         raise InvalidRequest("body: must be an object")
-    body = defaults["embed" if dialect is EmbeddingBody else "generate"] | {
+    body = defaults[dialect.native.model_fields["kind"].default] | {
         name: v for name, value in body.items() if (v := whole(value)) is not None
     }
     del body["stream"]  # a file holds whole answers
@@ -64,6 +77,9 @@ def _body(row: Row, result: Result) -> dict[str, Any]:
     options = ROUTES[url].model_validate(given)
     if isinstance(options, EmbeddingBody):
         return shapes.embeddings(result, result.job_id, options.encoding_format == "base64")
+    if isinstance(options, RerankBody):
+        asked = RerankRequest.model_validate_json(row.request)
+        return shapes.ranking(options, asked, result, result.job_id)
     request = GenerationRequest.model_validate_json(row.request)
     if isinstance(options, ResponsesBody):
         return ResponseShape.of(options, request, result.created_at).whole(result, result.job_id)

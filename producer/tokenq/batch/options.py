@@ -28,9 +28,9 @@ _NOT_FOR: dict[Format, tuple[str, ...]] = {
     "parquet": ("delimiter", "quotes", "sheet"),
     "excel": ("delimiter", "quotes"),
 }
-REQUEST_FIELDS = frozenset(GenerationRequest.model_fields | EmbeddingRequest.model_fields) - {
-    "kind"
-}
+REQUEST_FIELDS = frozenset(
+    {*GenerationRequest.model_fields, *EmbeddingRequest.model_fields} - {"kind"}
+)
 CONTENT = ("prompt", "messages", "input")
 # The batch names its jobs itself, and removes each from Redis as soon as it has the result.
 JOB_ONLY = ("job_id", "idempotency_key", "webhook")

@@ -54,6 +54,8 @@ class Layout(Record):
 
     def check_fits(self, request: Request) -> None:
         has_tools = isinstance(request, GenerationRequest) and request.tools
+        if request.kind == "rerank" and self.is_table:
+            raise InvalidRequest("a table has no room for a ranking: write .jsonl")
         if (request.choices > 1 or has_tools) and self.is_table:
             table = "CSV" if self.delimiter else "a table"
             raise InvalidRequest(

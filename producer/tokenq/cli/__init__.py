@@ -16,7 +16,7 @@ _COMMANDS = {
     "gateway": ("gateway", "Serve the OpenAI API and tokenq's own over HTTP."),
     "archiver": ("archiver", "Move ended jobs from Redis to a database."),
     "flower": ("", "Show jobs, queues and workers in a browser."),
-    "submit": ("submit", "Queue a completion, a chat or texts to embed."),
+    "submit": ("submit", "Queue a completion, a chat, or texts to embed or rerank."),
     "stream": ("jobs", "Print a job's output as it is generated."),
     "result": ("jobs", "Wait for jobs to end and print their output."),
     "status": ("status", "Show jobs, or the storage, models, queues and workers."),

@@ -121,4 +121,6 @@ def _first_command(stack: DevStack) -> str:
         words += ["--model", stack.model]
     if kinds.get(stack.model) == "embed":
         return shlex.join([*words, "--embed", "--wait", "Hello"])
+    if kinds.get(stack.model) == "rerank":
+        return shlex.join([*words, "--rerank", "Why is the sky blue?", "--wait", "Air scatters."])
     return shlex.join([*words, "--chat", "--stream", "Why is the sky blue?"])

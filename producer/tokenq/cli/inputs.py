@@ -15,12 +15,16 @@ _NOT_SPACE = re.compile(r"\S")
 _UTF_16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
 
-def read_text(source: str) -> str:
-    """A file or standard input, without a byte order mark and with any line ending as \\n."""
+def read_bytes(source: str) -> bytes:
     try:
-        raw = sys.stdin.buffer.read() if source == STDIN else Path(source).read_bytes()
+        return sys.stdin.buffer.read() if source == STDIN else Path(source).read_bytes()
     except OSError as error:
         raise InvalidRequest(f"cannot read {_name(source)}: {error.strerror}") from None
+
+
+def read_text(source: str) -> str:
+    """A file or standard input, without a byte order mark and with any line ending as \\n."""
+    raw = read_bytes(source)
     try:
         return io.TextIOWrapper(io.BytesIO(raw), encoding="utf-8-sig").read()
     except UnicodeDecodeError:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Sequence
 
 from tokenq.client import Job
 from tokenq.following import usable
@@ -11,7 +12,7 @@ from tokenq_schemas.events import Delta, Event, Reset
 from tokenq_schemas.results import Choice, Result
 
 
-def print_result(result: Result, as_json: bool) -> None:
+def print_result(result: Result, as_json: bool, documents: Sequence[str] = ()) -> None:
     """Then raises if the job did not end well."""
     if as_json:
         write_json(result.model_dump_json())
@@ -20,7 +21,7 @@ def print_result(result: Result, as_json: bool) -> None:
         first = result.choices[0]
         _think(first.reasoning)
         write(first.text if result.formatted is None else result.formatted)
-        _print_rest(result)
+        _print_rest(result, documents)
     usable(result)
 
 
@@ -85,11 +86,15 @@ class _LiveText:
             self._begun, self._in_line = True, not text.endswith("\n")
 
 
-def _print_rest(result: Result) -> None:
+def _print_rest(result: Result, documents: Sequence[str] = ()) -> None:
     """All that follows the first choice's text."""
     if result.formatted is not None:
         if sys.stdout.isatty() and not result.formatted.endswith("\n"):
             write("\n")
+        return
+    if ranking := result.ranking:
+        rows = ([str(index), str(score), *documents[index : index + 1]] for index, score in ranking)
+        write("".join("\t".join(row) + "\n" for row in rows))
         return
     for position, choice in enumerate(result.choices):
         if position and choice.embedding is None:

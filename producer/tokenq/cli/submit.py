@@ -16,6 +16,7 @@ from tokenq.cli.waiting import note_missing_workers
 from tokenq.client import Client, Job
 from tokenq.terminal import note, write
 from tokenq_schemas.errors import InvalidRequest, TokenqError
+from tokenq_schemas.images import ImagePart, image_part
 from tokenq_schemas.requests import GenerationRequest, Priority
 
 Fields = dict[str, Any]
@@ -41,6 +42,14 @@ def submit(
         Option(metavar="ROLE=TEXT", help="A message before the text. Repeat it. Implies --chat."),
     ] = None,
     embed: Annotated[bool, Option("--embed", help="Embed the text.")] = False,
+    rerank: Annotated[
+        str | None,
+        Option(metavar="QUERY", help="Rank the lines of the text by how well they answer this."),
+    ] = None,
+    image: Annotated[
+        list[str] | None,
+        Option(metavar="FILE", help="An image to go before the text. Repeat it. Implies --chat."),
+    ] = None,
     token_ids: Annotated[
         str | None, Option(metavar="1,2,3", help="Token ids in place of the text.")
     ] = None,
@@ -87,7 +96,7 @@ def submit(
     as_json: AsJson = False,
     redis_url: RedisUrl = None,
 ) -> None:
-    """Queue a completion, a chat or texts to embed, and print the id of each job."""
+    """Queue a completion, a chat, or texts to embed or rerank, and print the id of each job."""
     fields: Fields = {
         name: list(value) if isinstance(value, tuple) else value
         for name, value in context.params.items()
@@ -102,21 +111,28 @@ def submit(
         _refuse_with("--wait", {"--stream": streamed})
     opening = [] if system is None else [{"role": "system", "content": system}]
     opening += map(inputs.message, message or ())
-    chat = chat or bool(opening)
+    chat = chat or bool(opening or image)
     text_flags = {"a chat": chat, "--embed": embed, "--lines": lines, "TEXT": text is not None}
+    text_flags["--rerank"] = rerank is not None
 
     subjects: list[Fields]
-    if request is not None or fields.keys() & {"prompt", "messages", "input"}:
+    documents: list[str] = []
+    if request is not None or fields.keys() & {"prompt", "messages", "input", "documents"}:
         whole = "--request" if request is not None else "a prompt given with --set"
         _refuse_with(whole, text_flags | {"--token-ids": token_ids is not None})
         subjects = [{}] if request is None else inputs.read_requests(request)
     elif token_ids is not None:
         _refuse_with("--token-ids", text_flags | {"--embed": False})
         subjects = [{"input" if embed else "prompt": inputs.token_ids(token_ids)}]
+    elif rerank is not None:
+        _refuse_with("--rerank", {"a chat": chat, "--embed": embed})
+        documents = _texts(text, lines=True)
+        subjects = [{"kind": "rerank", "query": rerank, "documents": documents}]
     elif chat:
         _refuse_with("a chat", {"--embed": embed})
-        complete = message and text is None and not lines
-        endings = [[]] if complete else [[_from_user(one)] for one in _texts(text, lines)]
+        images = [image_part(inputs.read_bytes(source)) for source in image or ()]
+        complete = message and text is None and not (lines or images)
+        endings = [[]] if complete else [[_from_user(one, images)] for one in _texts(text, lines)]
         subjects = [{"messages": opening + ending} for ending in endings]
     else:
         subjects = [{"input" if embed else "prompt": one} for one in _texts(text, lines)]
@@ -124,7 +140,7 @@ def submit(
     with connect(redis_url) as client:
         jobs = _queue(client, [subject | fields for subject in subjects], as_json)
         if wait or streamed:
-            _follow(client, jobs, streamed, as_json)
+            _follow(client, jobs, streamed, as_json, documents)
         else:
             _print_ids(jobs, as_json)
 
@@ -135,8 +151,9 @@ def _refuse_with(given: str, others: dict[str, bool]) -> None:
             raise InvalidRequest(f"{given} does not go with {name}")
 
 
-def _from_user(text: str) -> dict[str, str]:
-    return {"role": "user", "content": text}
+def _from_user(text: str, images: list[ImagePart]) -> Fields:
+    content = [*images, {"type": "text", "text": text}] if images else text
+    return {"role": "user", "content": content}
 
 
 def _texts(text: str | None, lines: bool) -> list[str]:
@@ -162,7 +179,9 @@ def _queue(client: Client, requests: list[Fields], as_json: bool) -> list[Job]:
     return jobs
 
 
-def _follow(client: Client, jobs: list[Job], streamed: bool, as_json: bool) -> None:
+def _follow(
+    client: Client, jobs: list[Job], streamed: bool, as_json: bool, documents: list[str]
+) -> None:
     reached = 0
 
     def read(position: int) -> None:
@@ -172,7 +191,7 @@ def _follow(client: Client, jobs: list[Job], streamed: bool, as_json: bool) -> N
             print_stream(job, 0, None, as_json)
         else:
             [result] = client.results([job])
-            print_result(result, as_json)
+            print_result(result, as_json, documents)
 
     try:
         for_each(range(len(jobs)), read)

@@ -19,7 +19,7 @@ from tokenq.gateway.document import complete_document
 from tokenq.gateway.errors import ErrorBody, handle_errors
 from tokenq.gateway.guard import LocalOnly
 from tokenq.gateway.keyring import Keyring
-from tokenq.gateway.openai import routes
+from tokenq.gateway.openai import rerank, routes
 from tokenq.gateway.responses import routes as response_routes
 from tokenq.gateway.settings import GatewaySettings
 from tokenq.gateway.streaming import StreamingApp
@@ -50,6 +50,7 @@ def create_app(settings: GatewaySettings) -> FastAPI:
     app.state.gateway = Gateway(settings, client, keyring)
     app.include_router(anthropic_routes.router)
     app.include_router(routes.router)
+    app.include_router(rerank.router)
     app.include_router(response_routes.router)
     app.include_router(jobs.router)
     app.state.storage = Storage(settings, client)

@@ -15,6 +15,7 @@ _STACK = pytest.StashKey[FakeStack]()
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addini("tokenq_models", "Models to serve; the first is the default.", "args")
     parser.addini("tokenq_embedding_models", "Embedding models to serve.", "args")
+    parser.addini("tokenq_rerank_models", "Rerankers to serve.", "args")
     parser.addini("tokenq_worker_flags", "More flags for `tokenq worker --fake`.", "args")
 
 
@@ -30,6 +31,7 @@ def pytest_configure(config: pytest.Config) -> None:
         config.getini("tokenq_models") or [os.environ.get("TOKENQ_MODEL") or FAKE_MODEL],
         config.getini("tokenq_embedding_models"),
         config.getini("tokenq_worker_flags"),
+        config.getini("tokenq_rerank_models"),
     )
     config.add_cleanup(stack.close)
     patch = pytest.MonkeyPatch()

@@ -15,10 +15,16 @@ from pydantic_core import to_json, to_jsonable_python
 
 from tokenq_schemas.chat import text_of
 from tokenq_schemas.replies import Reply
-from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, Request, parse_request
+from tokenq_schemas.requests import (
+    EmbeddingRequest,
+    GenerationRequest,
+    Request,
+    RerankRequest,
+    parse_request,
+)
 
 When = str | Callable[[Any], object] | None
-"""Text that a job's prompt, input or last message must hold, or a test of its request."""
+"""Text that one of a job's texts, or a chat's last message, must hold; or a test of its request."""
 
 
 @dataclass
@@ -94,6 +100,12 @@ class Script:
         """Answer an embedding job, with a vector for each input."""
         reply = Reply(vectors=[list(map(float, vector)) for vector in vectors], delay=delay)
         self._add(EmbeddingRequest, when, times, reply)
+
+    def rerank(
+        self, scores: Sequence[float], *, delay: float = 0, when: When = None, times: int | None = 1
+    ) -> None:
+        """Answer a rerank job, with a score for each document."""
+        self._add(RerankRequest, when, times, Reply(scores=list(scores), delay=delay))
 
     def fail(
         self,
@@ -174,6 +186,8 @@ def _as_json(arguments: object) -> str:
 
 
 def _texts(request: Request) -> list[str]:
+    if request.kind == "rerank":
+        return [request.query, *request.documents]
     if not (isinstance(request, GenerationRequest) and request.messages):
         return [prompt for prompt in request.prompts if isinstance(prompt, str)]
     return [text_of(request.messages[-1])]

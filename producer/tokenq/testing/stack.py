@@ -46,11 +46,16 @@ class FakeStack(Script):
         models: Sequence[str] = (FAKE_MODEL,),
         embedding_models: Sequence[str] = (),
         worker_flags: Sequence[str] = (),
+        rerank_models: Sequence[str] = (),
     ) -> None:
         super().__init__()
         self._workers = [
             ["--model", names[0], *(f"--alias={name}" for name in names[1:]), *flags, *worker_flags]
-            for names, flags in ((models, []), (embedding_models, ["--embed"]))
+            for names, flags in (
+                (models, []),
+                (embedding_models, ["--embed"]),
+                (rerank_models, ["--rerank"]),
+            )
             if names
         ]
         self._running, self._lasting = ExitStack(), ExitStack()
@@ -62,7 +67,7 @@ class FakeStack(Script):
         """The gateway's, without `/v1`."""
         self._folder = Path(self._lasting.enter_context(tempfile.TemporaryDirectory("-tokenq")))
         self._script = self._lasting.enter_context(self.serving())
-        self.model = (*models, *embedding_models)[0]
+        self.model = (*models, *embedding_models, *rerank_models)[0]
         self.client = Client(self.redis_url, prefix="tokenq", model=self.model)
         self._lasting.enter_context(self.client)
         self._http = httpx.Client(base_url=self.url, trust_env=False, verify=False)

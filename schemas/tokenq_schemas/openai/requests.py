@@ -8,7 +8,13 @@ from tokenq_schemas.errors import InvalidRequest
 from tokenq_schemas.fields import STRICT, Count, Items, JsonObject, StrictModel
 from tokenq_schemas.openai.chats import tidy_chat
 from tokenq_schemas.parsing import parse_json
-from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, Priority
+from tokenq_schemas.requests import (
+    EmbeddingRequest,
+    GenerationRequest,
+    Priority,
+    Request,
+    RerankRequest,
+)
 
 Fields = dict[str, Any]
 
@@ -34,7 +40,7 @@ class Dialect(BaseModel):
 
     model_config = {**STRICT, "extra": "ignore"}
 
-    native: ClassVar[type[GenerationRequest | EmbeddingRequest]]
+    native: ClassVar[type[Request]]
     subject: ClassVar[str]
     refused: ClassVar[frozenset[str]] = _NATIVE_ONLY
 
@@ -89,6 +95,23 @@ class EmbeddingBody(Dialect):
                 " check_embedding_ctx_length=False. If the ids are the model's own, add"
                 ' "own_token_ids": true to the request.'
             )
+
+
+class RerankBody(Dialect):
+    """A query and documents. A document may also be given alone, or as `{"text": ...}`."""
+
+    native, subject, refused = RerankRequest, "documents", EmbeddingBody.refused
+
+    top_n: Count = 0
+    """Return only so many results, the best; 0 returns all."""
+    return_documents: bool = True
+    """Put its document's text in each result."""
+
+    def request(self, fields: Fields) -> RerankRequest:
+        given = fields["documents"]
+        documents = [*map(_text_of, given if isinstance(given, list) else [given])]
+        own = {"documents": documents, "top_n": self.top_n or None, "stream": False}
+        return RerankRequest.model_validate(fields | own)
 
 
 class GenerationBody(Dialect):
@@ -176,7 +199,7 @@ class ChatBody(GenerationBody):
         return super().request(fields)
 
 
-DIALECTS = (CompletionBody, ChatBody, EmbeddingBody)
+DIALECTS = (CompletionBody, ChatBody, EmbeddingBody, RerankBody)
 
 
 def _without_nulls(fields: Fields) -> Fields:
@@ -196,3 +219,9 @@ def _constraint(sent: Fields) -> Fields:
         except ValueError as error:
             raise InvalidRequest(f"structured_outputs.json: is not JSON: {error}") from None
     return constraint
+
+
+def _text_of(document: object) -> object:
+    if isinstance(document, dict) and document.keys() == {"text"}:
+        return document["text"]
+    return document

@@ -4,7 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
-from tokenq_schemas.openai.requests import ChatBody, Fields, GenerationBody
+from tokenq_schemas.openai.requests import ChatBody, Fields, GenerationBody, RerankBody
 from tokenq_schemas.output import (
     LOGPROB_FLOOR,
     Alternative,
@@ -13,7 +13,7 @@ from tokenq_schemas.output import (
     ToolCall,
     pack_vector,
 )
-from tokenq_schemas.requests import GenerationRequest
+from tokenq_schemas.requests import GenerationRequest, RerankRequest
 from tokenq_schemas.results import Choice, Result, Usage
 
 _NOTHING_ABOUT_PROMPT = {"prompt_logprobs": None, "prompt_token_ids": None}
@@ -37,6 +37,20 @@ def embeddings(result: Result, job_id: str, packed: bool) -> Fields:
             for i, v in enumerate(result.embeddings)
         ],
         "usage": usage_of(result.usage),
+    }
+
+
+def ranking(options: RerankBody, request: RerankRequest, result: Result, job_id: str) -> Fields:
+    results: list[Fields] = []
+    for index, score in result.ranking:
+        results.append({"index": index, "relevance_score": score})
+        if options.return_documents:
+            results[-1]["document"] = {"text": request.documents[index], "multi_modal": None}
+    return {
+        "id": f"score-{job_id}",
+        "model": result.model,
+        "usage": result.usage.model_dump(include={"prompt_tokens", "total_tokens"}),
+        "results": results,
     }
 
 

@@ -36,6 +36,7 @@ def queued(stack):
         (["--token-ids", "[1, 2,3]"], {"prompt": [1, 2, 3]}),
         (["--token-ids", "1 2", "--embed"], {"input": [1, 2]}),
         (["--embed", "hi"], {"input": "hi"}),
+        (["--rerank", "q", "a\n\nb"], {"kind": "rerank", "query": "q", "documents": ["a", "b"]}),
         (["--chat", "hi"], {"messages": [USER]}),
         (["--system", "be brief", "hi"], {"messages": [SYSTEM, USER]}),
         (["--message", "system=be brief", "--message", "user=hi"], {"messages": [SYSTEM, USER]}),

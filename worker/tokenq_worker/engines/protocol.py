@@ -76,7 +76,7 @@ class Step:
     cumulative_logprob: float | None = None
     """Set when the request asks for it or for logprobs."""
     extras: Fields | None = None
-    """Further fields of its delta, such as `reasoning`, `tool_calls` or `embedding`."""
+    """Further fields of its delta, such as `reasoning`, `tool_calls` or `embedding`, `score`."""
     discarded_tokens: int = 0
     """Tokens that count as usage and are in no choice. Negative when candidates become choices."""
 

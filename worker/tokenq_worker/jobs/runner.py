@@ -28,6 +28,7 @@ from tokenq_worker.formatters.formatting import FormatterError
 from tokenq_worker.formatters.registry import Formatters
 from tokenq_worker.jobs.deltas import DeltaMaker
 from tokenq_worker.jobs.job import Job
+from tokenq_worker.jobs.top_documents import top_documents
 from tokenq_worker.logs import log, without_text
 from tokenq_worker.scheduling.admission import Admission
 from tokenq_worker.settings import WorkerSettings
@@ -125,6 +126,8 @@ class Runner:
         self.admission.end_choices(job, per_choice * len(job.buffer.progress.finishes))
         job.in_engine = True
         steps_of_job = self.engine.generate(job_id, request, deltas.sent, job.ahead)
+        if request.kind == "rerank" and request.top_n:
+            steps_of_job = top_documents(steps_of_job, request.top_n, bool(deltas.sent))
         async with aclosing(steps_of_job) as steps:
             async for step in steps:
                 if not job.started:

@@ -19,11 +19,12 @@ from tokenq.batch.rows import Contents, Row
 from tokenq_schemas.errors import InvalidRequest
 from tokenq_schemas.limits import MAX_JSON_ITEMS
 from tokenq_schemas.parsing import check_items
+from tokenq_schemas.requests import RerankRequest
 
 AS_DATA = "with --column or --template, every key is only kept"
 _MOST_LINES_BEFORE_AN_OBJECT = 1000
 _NEARLY_TOO_DEEP = 190  # for pydantic's parser
-_KNOWN = REQUEST_FIELDS | {"custom_id"}
+_RERANK_FIELDS = frozenset(RerankRequest.model_fields)
 _SETTINGS = sorted(name for name in REQUEST_FIELDS if "_" in name or len(name) > 7)
 _IN_OTHER_APIS = re.compile(r"max_\w+_tokens|system(_prompt)?|guided_\w+|extra_body")
 
@@ -60,9 +61,17 @@ def _contents(
     if _is_openai(first):
         options.refuse(("chat", "system", "embed"), source, "OpenAI's batch file")
         return Contents("openai", (_openai_line(row, options) for row in objects))
-    keeps_all = not first.keys() <= _KNOWN
+    keeps_all = not first.keys() <= _request_fields(first) | {"custom_id"}
     requests = (_request(row, options, keeps_all) for row in objects)
     return Contents("objects" if keeps_all else "requests", requests)
+
+
+def _request_fields(row: dict[str, Any]) -> frozenset[str]:
+    """Keys such as `kind` and `query` are often data. They are fields only where they fit."""
+    if row.get("kind") == "rerank" and "documents" in row:
+        return _RERANK_FIELDS
+    says_embed = row.get("kind") == "embed" and "input" in row
+    return REQUEST_FIELDS | {"kind"} if says_embed else REQUEST_FIELDS
 
 
 def _is_openai(first: dict[str, Any]) -> bool:
@@ -122,8 +131,8 @@ def _request(row: Row, options: Options, keeps_all: bool) -> Row:
     if keeps_all:
         row.kept = dict(row.fields)
     fields = _identified(row, options).fields
-    if not fields.keys() <= REQUEST_FIELDS:
-        others = {key: fields.pop(key) for key in list(fields) if key not in REQUEST_FIELDS}
+    if not fields.keys() <= (known := _request_fields(fields)):
+        others = {key: fields.pop(key) for key in list(fields) if key not in known}
         row.kept = row.kept or others
         row.problem = row.problem or _doubt(fields, list(others), options)
     if options.chat or options.embed or options.system is not None:
@@ -136,12 +145,12 @@ def _request(row: Row, options: Options, keeps_all: bool) -> Row:
 
 def _doubt(fields: dict[str, Any], others: list[str], options: Options) -> str | None:
     """Why it would be a guess to take these keys for data."""
-    if fields.keys().isdisjoint(CONTENT):
+    if fields.keys().isdisjoint((*CONTENT, "kind")):
         return (
             f"has no prompt, messages or input, but {listed(others)}: name the prompt's key with"
             " --column or --template"
         )
-    if fields.get("input") is not None and not options.embed:
+    if fields.get("input") is not None and not (options.embed or "kind" in fields):
         return f"input: give --embed to embed it; {AS_DATA}"
     for key in others:
         if len(key) < 64 and (meant := _meant_by(key)):

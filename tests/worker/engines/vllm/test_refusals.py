@@ -6,6 +6,7 @@ import random
 import pytest
 from pydantic import ValidationError
 
+from harness.images import about
 from harness.models import ADAPTER, CONTEXT
 from tests.support.streams import take_tokens
 from tokenq_schemas.errors import JobFailed
@@ -57,6 +58,7 @@ AT_SUBMIT = [
     ("add_generation_prompt", chat(continue_final_message=True)),
     ("tool_choice", chat(tool_choice="required")),
     ("tool_choice", chat(tools=[TOOL], tool_choice={**TOOL, "function": {"name": "g"}})),
+    ("takes only text", chat(messages=about("AAAA"))),
     ("text", chat(messages=[{"role": "user", "content": [{"type": "input_audio"}]}])),
 ]
 

@@ -20,7 +20,8 @@ from tokenq_schemas.errors import InvalidRequest
 from tokenq_schemas.replies import Reply
 from tokenq_schemas.requests import PRIORITIES, GenerationRequest, Kind, Request, only_counts
 from tokenq_worker.engines.fake import outputs, replies, sizes
-from tokenq_worker.engines.fake.steps import embedded, generated, prompt_ids, prompts_of
+from tokenq_worker.engines.fake.steps import embedded, generated, prompt_ids, prompts_of, reranked
+from tokenq_worker.engines.images import ImageDecoder, no_vision
 from tokenq_worker.engines.protocol import EngineDead, EngineInfo, Sent, Step, most_at_once
 from tokenq_worker.flags import read_flags
 
@@ -48,6 +49,9 @@ class Options(BaseModel):
     script: Path | None = None
     """The socket of a test that scripts the replies."""
     embed: bool = False
+    rerank: bool = False
+    text_only: bool = False
+    """Refuse images."""
     alias: list[str] = []
     die_when: Path | None = None
     """The engine dies once this file exists."""
@@ -61,7 +65,7 @@ async def load(model: str, flags: Sequence[str]) -> "FakeEngine":
 
 class FakeEngine:
     def __init__(self, options: Options) -> None:
-        kind: Kind = "embed" if options.embed else "generate"
+        kind: Kind = "embed" if options.embed else "rerank" if options.rerank else "generate"
         room = options.max_model_len or 10**6, options.slots, 8192, options.cache
         self.info = EngineInfo(kind, *room, (*options.alias,))
         self._options = options
@@ -71,6 +75,7 @@ class FakeEngine:
         self._slots_free = options.slots
         self._cache_free = options.cache
         self._waiting: list[tuple[int, int, asyncio.Future[None], int, int]] = []
+        self._decoder = ImageDecoder()
         self._order = itertools.count()
         self._stepping: list[asyncio.Future[None]] = []
         self._has_work = asyncio.Event()
@@ -79,7 +84,7 @@ class FakeEngine:
         self._clock = asyncio.create_task(self._run())
 
     def steps(self) -> int:
-        return self._steps
+        return self._steps + self._decoder.steps
 
     def busy_ranks(self) -> Mapping[int, int]:
         return {}
@@ -127,6 +132,8 @@ class FakeEngine:
         self, job_id: str, request: Request, sent: Mapping[int, Sent], ahead: bool = False
     ) -> AsyncGenerator[Step, None]:
         prompts, reply = prompts_of(request), _UNSCRIPTED
+        if request.kind == "generate" and (images := request.images):
+            await self._look_at(images)
         if self._options.script:
             async with self._asking:
                 reply = await replies.ask(self._options.script, job_id, request) or reply
@@ -159,6 +166,14 @@ class FakeEngine:
             self._slots_free += sequences
             self._cache_free += tokens
 
+    async def _look_at(self, images: dict[str, str]) -> None:
+        """Refuses the images that a real engine would."""
+        if self._options.text_only:
+            raise no_vision(next(iter(images)))
+        async with self._decoder.room_for(images):
+            for field, data in images.items():
+                await self._decoder.decode(field, data)
+
     def _play(
         self, job_id: str, request: Request, ids: _Ids, reply: Reply, sent: Mapping[int, Sent]
     ) -> Iterator[Step | None]:
@@ -170,6 +185,8 @@ class FakeEngine:
             yield from self._write(job_id, request, ids, reply, sent)
         elif request.kind == "embed" and reply.failure is None:
             yield from embedded(request, reply)
+        elif request.kind == "rerank" and reply.failure is None:
+            yield from reranked(request, reply)
         if reply.failure is not None:
             raise RuntimeError(reply.failure)
 

@@ -45,6 +45,12 @@ def expected_vector(prompt: object, dimensions: int = 8) -> list[float]:
     return [float(token) for token in expected_ids(prompt, dimensions)]
 
 
+def expected_score(query: str, document: str) -> float:
+    """The share of the query's words that the document has."""
+    asked, found = (set(re.findall(r"\w+", text.lower())) for text in (query, document))
+    return len(asked & found) / (len(asked) or 1)
+
+
 def filled(request: GenerationRequest, prompt: Prompt, index: int, sent: Sent | None) -> Output:
     """Numbered words up to `max_tokens`. They depend on the prompt alone, unless it has a word:
 

@@ -4,13 +4,15 @@ from collections.abc import Iterator, Sequence
 
 from tokenq_schemas.chat import text_of
 from tokenq_schemas.errors import context_overflow
+from tokenq_schemas.prefixes import stand_in
 from tokenq_schemas.requests import GenerationRequest, Prompt, Request
 from tokenq_worker.engines.protocol import Step
 
 
 def whole_prompts(request: Request) -> list[Prompt]:
     if isinstance(request, GenerationRequest) and request.messages:
-        return ["\n".join(map(text_of, request.messages))]
+        images = map(stand_in, request.images.values())
+        return ["\n".join([*map(text_of, request.messages), *images])]
     return request.prompts
 
 

@@ -2,10 +2,18 @@
 
 from collections.abc import Iterator
 
+from tokenq_schemas.chat import replace_images
 from tokenq_schemas.output import pack_vector
+from tokenq_schemas.prefixes import stand_in
 from tokenq_schemas.replies import Reply
-from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, Prompt, Request
-from tokenq_worker.engines.fake.outputs import Output, expected_vector
+from tokenq_schemas.requests import (
+    EmbeddingRequest,
+    GenerationRequest,
+    Prompt,
+    Request,
+    RerankRequest,
+)
+from tokenq_worker.engines.fake.outputs import Output, expected_score, expected_vector
 from tokenq_worker.engines.protocol import PromptInfo, Step
 
 LOGPROB = -0.5
@@ -13,7 +21,8 @@ LOGPROB = -0.5
 
 def prompts_of(request: Request) -> list[Prompt]:
     if isinstance(request, GenerationRequest) and request.messages:
-        return [str(request.messages[-1].get("content") or "")]
+        (last,) = replace_images(request.messages[-1:], stand_in)
+        return [str(last.get("content") or "")]
     return request.prompts
 
 
@@ -59,3 +68,13 @@ def embedded(request: EmbeddingRequest, reply: Reply) -> Iterator[Step]:
         extras = {"embedding": pack_vector(vectors[index])}
         info = PromptInfo(index, prompt_ids(prompt), 0)
         yield Step(index, "", [], "stop", prompt=info, extras=extras)
+
+
+def reranked(request: RerankRequest, reply: Reply) -> Iterator[Step]:
+    query, documents = request.query, request.documents
+    scores = reply.scores or [expected_score(query, document) for document in documents]
+    if len(scores) != len(documents):
+        raise ValueError(f"the script has {len(scores)} scores for {len(documents)} documents")
+    for index, document in enumerate(documents):
+        info = PromptInfo(index, prompt_ids(query + document), 0)
+        yield Step(index, "", [], "stop", prompt=info, extras={"score": scores[index]})

@@ -1,6 +1,7 @@
 """`tokenq_worker.engines.protocol.Engine` on vLLM."""
 
 import asyncio
+import math
 from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping
 from contextlib import aclosing
 from dataclasses import replace
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 from vllm.v1.engine.exceptions import EngineDeadError
 
 from tokenq_schemas.errors import wrong_kind
+from tokenq_schemas.folding import Fields
 from tokenq_schemas.output import pack_vector
 from tokenq_schemas.requests import (
     PRIORITIES,
@@ -17,6 +19,7 @@ from tokenq_schemas.requests import (
     Request,
 )
 from tokenq_worker.engines.protocol import EngineDead, Sent, Step, most_at_once
+from tokenq_worker.engines.vllm import vision
 from tokenq_worker.engines.vllm.backend import Backend
 from tokenq_worker.engines.vllm.forced_calls import constraint_holding
 from tokenq_worker.engines.vllm.planning import Plan, count_tokens, is_heavy, make_plans
@@ -49,10 +52,14 @@ class VllmEngine:
             raise wrong_kind("it", self.info.kind, request.kind)
         try:
             if isinstance(request, GenerationRequest) and request.count_only:
-                for step in await _planned(request, partial(count_tokens, self._backend, request)):
+                for step in await self._planned(
+                    request, partial(count_tokens, self._backend, request)
+                ):
                     yield step
                 return
-            plans = await _planned(request, partial(make_plans, self._backend, job_id, request))
+            plans = await self._planned(
+                request, partial(make_plans, self._backend, job_id, request)
+            )
             if isinstance(request, GenerationRequest):
                 sequences = [plan.core.sampling_params for plan in plans]
                 holding = partial(constraint_holding, self._backend, request)
@@ -77,11 +84,19 @@ class VllmEngine:
         finally:
             self._queued.discard(job_id)
 
+    async def _planned(
+        self, request: Request, plan: Callable[[vision.ImageParts], Coroutine[Any, Any, T]]
+    ) -> T:
+        if request.kind == "generate" and request.images:
+            async with vision.image_parts(self._backend, request) as parts:
+                return await off_loop(lambda: asyncio.run(plan(parts)), vision.THREADS)
+        return await (off_loop(lambda: asyncio.run(plan({}))) if is_heavy(request) else plan({}))
+
     def _streams(
         self, request: Request, plan: Plan, sent: Mapping[int, Sent]
     ) -> list[AsyncGenerator[Step | list[Step], None]]:
         if request.kind != "generate":
-            return [] if _is_finished(sent.get(plan.index)) else [self._embed(plan)]
+            return [] if _is_finished(sent.get(plan.index)) else [self._pool(plan)]
         earlier = [sent.get(plan.index * request.n + draw) for draw in range(request.n)]
         if all(map(_is_finished, earlier)):
             return []
@@ -95,17 +110,23 @@ class VllmEngine:
             if not _is_finished(part)
         ]
 
-    async def _embed(self, plan: Plan) -> AsyncGenerator[Step, None]:
+    async def _pool(self, plan: Plan) -> AsyncGenerator[Step, None]:
         async with aclosing(self._backend.run(plan.core)) as outputs:
             output = await anext(outputs)
-        if not (vector := output.outputs.data.tolist()):
-            raise RuntimeError("vLLM returned no vector")
+        if not (numbers := output.outputs.data.flatten().tolist()):
+            raise RuntimeError("vLLM returned no numbers")
+        if self.info.kind == "embed":
+            extras: Fields = {"embedding": pack_vector(numbers)}
+        elif math.isfinite(numbers[0]):
+            extras = {"score": numbers[0]}
+        else:
+            raise RuntimeError(f"the model scored document {plan.index} as {numbers[0]}")
         prompt = plan.prompt_info(output.num_cached_tokens)
-        extras = {"embedding": pack_vector(vector)}
         yield Step(plan.index, "", [], "stop", prompt=prompt, extras=extras)
 
     def steps(self) -> int:
-        return self._backend.stats.steps.total() + self._backend.constraints.steps
+        backend = self._backend
+        return backend.stats.steps.total() + backend.constraints.steps + backend.images.steps
 
     def busy_ranks(self) -> Mapping[int, int]:
         return {rank: self._backend.stats.steps[rank] for rank in self._backend.busy_ranks()}
@@ -130,10 +151,6 @@ class VllmEngine:
         # Killed, not asked: the engine holds nothing worth saving, and a hung one would not listen.
         await asyncio.to_thread(self._reaper.reap)
         await asyncio.to_thread(llm.shutdown)
-
-
-async def _planned(request: Request, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
-    return await (off_loop(lambda: asyncio.run(work())) if is_heavy(request) else work())
 
 
 def _is_finished(sent: Sent | None) -> bool:

@@ -7,24 +7,30 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import AsyncGenerator
 from copy import copy
-from functools import partial
+from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any
 
 from vllm import envs
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.entrypoints.launchers.api_server.app_state import init_app_state
+from vllm.entrypoints.pooling.scoring.io_processor import CrossEncoderIOProcessor
+from vllm.renderers.chat_utils import ChatTemplateConfig
 from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine import EngineCoreRequest
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.metrics.loggers import StatLoggerBase
 from vllm.v1.metrics.stats import SchedulerStats
 
+from tokenq_schemas.requests import Kind
+from tokenq_worker.engines.images import ImageDecoder
 from tokenq_worker.engines.protocol import BadEngineFlags, EngineInfo
 from tokenq_worker.engines.vllm.constraints import Constraints
 from tokenq_worker.engines.vllm.core.model_runner import Extension
 from tokenq_worker.engines.vllm.core.scheduler import extended
 from tokenq_worker.engines.vllm.logprobs import TokenTexts
+
+_TASKS: dict[Kind, str] = {"generate": "generate", "embed": "embed", "rerank": "classify"}
 
 
 class StepStats(StatLoggerBase):  # type: ignore[misc]
@@ -53,6 +59,13 @@ class StepStats(StatLoggerBase):  # type: ignore[misc]
 
     def log_engine_initialized(self) -> None:
         pass
+
+
+def _kind_of(model: Any) -> Kind:
+    if model.runner_type != "pooling":
+        return "generate"
+    has_one_score = model.score_type == "cross-encoder" and model.hf_config.num_labels == 1
+    return "rerank" if has_one_score and model.pooler_config.task != "embed" else "embed"
 
 
 class Backend:
@@ -85,6 +98,10 @@ class Backend:
 
         self.model_config = model = self.llm.model_config
         self.tokenizer = tokenizer = self.llm.renderer.tokenizer
+        self.images = ImageDecoder()
+        processor = self.llm.renderer.mm_processor
+        most = processor.info.allowed_mm_limits if processor else {}
+        self.has_vision = bool(most.get("image") or most.get("vision_chunk"))
         self.token_texts = TokenTexts(tokenizer)
         self.sampling_defaults: dict[str, Any] = model.get_diff_sampling_param()
         self.max_tokens_cap: int | None = (
@@ -99,7 +116,7 @@ class Backend:
         self.ranks: int = config.parallel_config.data_parallel_size
         names = [*(args.served_model_name or ()), *(adapter.name for adapter in adapters)]
         self.info = EngineInfo(
-            kind="embed" if model.runner_type == "pooling" else "generate",
+            kind=_kind_of(model),
             context=model.max_model_len,
             slots=config.scheduler_config.max_num_seqs * self.ranks,
             step_tokens=config.scheduler_config.max_num_batched_tokens * self.ranks,
@@ -110,12 +127,17 @@ class Backend:
             block_tokens=config.cache_config.block_size or 1,
         )
 
+    @cached_property
+    def cross_encoder(self) -> CrossEncoderIOProcessor:
+        template = ChatTemplateConfig(chat_template=self.renderer.chat_template)
+        return CrossEncoderIOProcessor(self.llm.vllm_config, self.llm.renderer, template)
+
     async def connect(self) -> None:
         """Bind to the running loop, and load the adapters: a bad one would kill a later step."""
         self.tasks = await self.llm.get_supported_tasks()
-        if self.info.kind not in self.tasks:
+        if _TASKS[self.info.kind] not in self.tasks:
             raise BadEngineFlags(
-                f"the model can only {', '.join(self.tasks)}, not generate or embed"
+                f"the model can only {', '.join(self.tasks)}, not generate, embed or rerank"
             )
         await self.models.init_static_loras()
         if self.info.kind == "generate":

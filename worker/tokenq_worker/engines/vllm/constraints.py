@@ -12,20 +12,28 @@ from cachetools import LRUCache
 from vllm.parser import abstract_parser
 from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 
+from tokenq_schemas import limits
 from tokenq_schemas.errors import InvalidRequest
 from tokenq_schemas.folding import fold
 from tokenq_schemas.requests import GenerationRequest
 from tokenq_worker.engines.protocol import Step
+from tokenq_worker.engines.subprocesses import QUICK_PROCESSES, Budget, Subprocesses
 from tokenq_worker.engines.vllm.core.arguments import JOB, MARKUP, with_arguments
 from tokenq_worker.engines.vllm.forced_calls import loose_schemas
 from tokenq_worker.engines.vllm.grammars.building import Constraint, build, compilable
-from tokenq_worker.engines.vllm.grammars.subprocesses import QUICK_PROCESSES, Subprocesses
 from tokenq_worker.engines.vllm.grammars.validation import check_answer, check_schema
 from tokenq_worker.engines.vllm.streams import off_loop
 
 Holding = Callable[[Collection[str]], StructuredOutputsParams | None]
 """A job's `forced_calls.constraint_holding`."""
 
+BUDGET = Budget(
+    quick_seconds=0.25,
+    seconds=limits.MAX_GRAMMAR_SECONDS,
+    memory=limits.MAX_GRAMMAR_BYTES,
+    complaint=f"is too complex: it takes over {limits.MAX_GRAMMAR_SECONDS} s or"
+    f" {limits.MAX_GRAMMAR_BYTES} bytes to compile or check, or its $refs nest too deeply",
+)
 _CACHED_CHARS = 64 * 2**20
 _ANY_OBJECT = '{"type": "object"}'
 _FROM_PARSERS = ("structural_tag", "grammar")
@@ -38,7 +46,7 @@ class Constraints:
     def __init__(self, any_whitespace: bool) -> None:
         self._any_whitespace = any_whitespace
         # Apart, so that answers do not wait behind schemas that turn out to be too complex.
-        self._compiling, self._checking = Subprocesses(), Subprocesses()
+        self._compiling, self._checking = Subprocesses(BUDGET), Subprocesses(BUDGET)
         self._outcomes: LRUCache[bytes, tuple[str, str]] = LRUCache(
             _CACHED_CHARS, lambda outcome: sum(map(len, outcome))
         )

@@ -13,7 +13,7 @@ from vllm.sampling_params import RequestOutputKind
 from vllm.v1.engine import EngineCoreRequest
 
 from tokenq_schemas.errors import InvalidRequest
-from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, Request
+from tokenq_schemas.requests import EmbeddingRequest, GenerationRequest, Request, RerankRequest
 from tokenq_worker.engines.protocol import PromptInfo, Step
 from tokenq_worker.engines.vllm import refusals
 from tokenq_worker.engines.vllm.backend import Backend
@@ -24,6 +24,8 @@ from tokenq_worker.engines.vllm.rendering import (
     render_chat,
     render_prompts,
 )
+from tokenq_worker.engines.vllm.scoring import render_pairs
+from tokenq_worker.engines.vllm.vision import ImageParts
 
 _AS_IN_VLLM = {
     "temperature", "top_p", "top_k", "min_p", "seed", "presence_penalty", "frequency_penalty",
@@ -56,16 +58,20 @@ class Plan:
         return PromptInfo(self.index, self.core.prompt_token_ids, cached_tokens or 0, text)
 
 
-async def make_plans(backend: Backend, job_id: str, request: Request) -> list[Plan]:
+async def make_plans(
+    backend: Backend, job_id: str, request: Request, images: ImageParts
+) -> list[Plan]:
     if request.kind == "rerank":
-        raise InvalidRequest("this engine cannot rerank")
+        return _plan_scores(backend, job_id, request)
     if request.kind == "embed":
         return await _plan_embeddings(backend, job_id, request)
-    return await _plan_generation(backend, job_id, request)
+    return await _plan_generation(backend, job_id, request, images)
 
 
-async def count_tokens(backend: Backend, request: GenerationRequest) -> list[Step]:
-    _, prompts = await _render(backend, request)
+async def count_tokens(
+    backend: Backend, request: GenerationRequest, images: ImageParts
+) -> list[Step]:
+    _, prompts = await _render(backend, request, images)
     counts = (len(prompt.input["prompt_token_ids"]) for prompt in prompts)
     return [
         Step(index, "", [], "stop", extras={"num_input_tokens": count})
@@ -78,6 +84,8 @@ def is_heavy(request: Request) -> bool:
     prompts = request.prompts
     if len(prompts) > 8 or any(len(prompt) > 8192 for prompt in prompts):
         return True
+    if request.kind == "rerank":  # which is not tokenized on vLLM's thread
+        return sum(len(request.query) + len(text) for text in request.documents) > 8192
     return isinstance(request, GenerationRequest) and bool(
         request.tools
         or request.bad_words
@@ -106,19 +114,32 @@ async def _plan_embeddings(backend: Backend, job_id: str, request: EmbeddingRequ
         ]
 
 
-async def _render(backend: Backend, request: GenerationRequest) -> tuple[Any, list[Rendered]]:
+def _plan_scores(backend: Backend, job_id: str, request: RerankRequest) -> list[Plan]:
+    with refusals.blaming("documents"):
+        return [
+            Plan(index, prompt, _core_request(backend, job_id, request, prompt, params))
+            for index, (prompt, params) in enumerate(render_pairs(backend, request))
+        ]
+
+
+async def _render(
+    backend: Backend, request: GenerationRequest, images: ImageParts
+) -> tuple[Any, list[Rendered]]:
     """The request as vLLM has it, and its prompts."""
     with refusals.blaming(refusals.prompt_field(request)):
         if request.messages:
-            asked, prompt = await render_chat(backend, request, _fields(request, _AS_IN_VLLM_CHAT))
+            fields = _fields(request, _AS_IN_VLLM_CHAT)
+            asked, prompt = await render_chat(backend, request, fields, images)
             return asked, [prompt]
         asked = CompletionRequest(prompt=[0], **_fields(request, _AS_IN_VLLM))
         return asked, await render_prompts(backend, request)
 
 
-async def _plan_generation(backend: Backend, job_id: str, request: GenerationRequest) -> list[Plan]:
+async def _plan_generation(
+    backend: Backend, job_id: str, request: GenerationRequest, images: ImageParts
+) -> list[Plan]:
     field = refusals.prompt_field(request)
-    asked, prompts = await _render(backend, request)
+    asked, prompts = await _render(backend, request, images)
     with refusals.blaming(field):
         params = _sampling_params(backend, request, asked)
     stop, params.stop = [*params.stop, *_stop_strings(request)], []

@@ -36,7 +36,7 @@ def prompt_field(request: Request, item: Prompt | None = None) -> str:
     place = f".{request.prompts.index(item)}" if item and len(request.prompts) > 1 else ""
     if isinstance(request, GenerationRequest):
         return "messages" if request.messages else f"prompt{place}"
-    return f"input{place}"
+    return f"input{place}" if request.kind == "embed" else f"documents{place}"
 
 
 def most_tokens(backend: Backend, request: Request) -> int:
@@ -71,6 +71,8 @@ def too_long(backend: Backend, request: Request, size: str, item: Prompt | None)
 
 def output_room(request: Request) -> tuple[int, str]:
     """How much of the context the prompt must leave free, and why."""
+    if request.kind == "rerank":
+        return 0, " with the query"
     if not isinstance(request, GenerationRequest) or request.count_only:
         return 0, ""
     for field in ("min_tokens",) if request.clamp_max_tokens else ("max_tokens", "min_tokens"):

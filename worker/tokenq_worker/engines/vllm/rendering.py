@@ -11,14 +11,16 @@ from vllm.inputs import EngineInput
 from vllm.renderers import TokenizeParams
 from vllm.utils.mistral import is_mistral_tokenizer
 
-from tokenq_schemas.chat import text_of
+from tokenq_schemas.chat import replace_images, text_of
 from tokenq_schemas.errors import InvalidRequest
 from tokenq_schemas.requests import Effort, GenerationRequest, Prompt, Request
 from tokenq_worker.engines.vllm import refusals
 from tokenq_worker.engines.vllm.backend import Backend
 from tokenq_worker.engines.vllm.tokenizing import tokenizing
+from tokenq_worker.engines.vllm.vision import ImageParts, keeping_images
 
 _GROUP_CHARS = 32_768
+_NO_TEXT = {"type": "text", "text": ""}
 _HARMONY_EFFORTS: dict[Effort, Effort] = {
     "none": "low",
     "minimal": "low",
@@ -75,17 +77,22 @@ def _as_input(backend: Backend, request: Request, prompt: Prompt) -> dict[str, A
 
 
 async def render_chat(
-    backend: Backend, request: GenerationRequest, fields: dict[str, Any]
+    backend: Backend, request: GenerationRequest, fields: dict[str, Any], images: ImageParts
 ) -> tuple[Chat, Rendered]:
     """Parsers may add a grammar to the returned request, so take its sampling parameters after."""
     messages = request.messages or []
-    if request.images:
-        raise InvalidRequest("messages: this model takes no images")
     refusals.check_characters(backend, request, chat_characters(request))
-    chat = Chat(messages=deepcopy(messages), **fields)
+    chat = Chat(messages=deepcopy(replace_images(messages, lambda _: _NO_TEXT)), **fields)
+    without_images = chat.messages
+    if images:  # past validation, which knows no pixels
+        chat.messages = replace_images(deepcopy(messages), lambda data: dict(images[data]))
     chat.reasoning_effort = _nearest_effort(backend, request.reasoning_effort)
     chat._tokenizing = tokenizing(backend, request, special=False)
-    rendered = await backend.renderer.render_chat(chat, skip_mm_cache=request.count_only)
+    # The cache that is skipped takes the engine to have each image that was ever rendered, also
+    # for a job that was then refused or cancelled. The one in its place assumes nothing.
+    with keeping_images(request):
+        rendered = await backend.renderer.render_chat(chat, skip_mm_cache=True)
+    chat.messages = without_images  # parsers keep the chat for as long as the job runs
     if isinstance(rendered, ErrorResponse):
         raise InvalidRequest(f"tool_choice: {rendered.error.message} on the worker")
     (item,) = rendered[1]

@@ -13,8 +13,8 @@ _POOL = ThreadPoolExecutor(4, thread_name_prefix="tokenq-engine")
 _STARTS_PER_TURN = 32
 
 
-async def off_loop(work: Callable[[], T]) -> T:
-    return await asyncio.get_running_loop().run_in_executor(_POOL, work)
+async def off_loop(work: Callable[[], T], pool: ThreadPoolExecutor = _POOL) -> T:
+    return await asyncio.get_running_loop().run_in_executor(pool, work)
 
 
 def merged(streams: Sequence[AsyncGenerator[T, None]], at_once: int = 0) -> AsyncGenerator[T, None]:

@@ -31,7 +31,7 @@ def tokenizing(backend: Backend, request: Request, special: bool) -> TokenizePar
         else request.add_special_tokens,
         "do_lower_case": (backend.model_config.encoder_config or {}).get("do_lower_case", False),
     }
-    return _Params(shorten=partial(_shortened, backend, request), **options)
+    return _Params(shorten=partial(shortened, backend, request), **options)
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class _Params(TokenizeParams):  # type: ignore[misc]
         return checked
 
 
-def _shortened(backend: Backend, request: Request, text: str) -> str:
+def shortened(backend: Backend, request: Request, text: str) -> str:
     """Counts a long text piece by piece, and refuses or cuts it when well over the context."""
     tokenizer, context = backend.tokenizer, refusals.most_tokens(backend, request)
     if len(text.encode()) <= max(context * _BYTES_PER_TOKEN, _PIECE_CHARS):

@@ -27,6 +27,10 @@ _FEATURES = [
     _CHAT,
     _CHAT | {"tools": [_TOOL], "tool_choice": "required"},
 ]
+_POOLED: dict[str, dict[str, Any]] = {
+    "embed": {"input": "Hello"},
+    "rerank": {"query": "Hello", "documents": ["Hello"]},
+}
 _TIMED_TOKENS = 2048
 
 
@@ -54,10 +58,12 @@ async def warm_up(backend: Backend, engine: Engine) -> None:
                 log.warning("this model cannot follow a grammar, so jobs that have one will fail")
 
     await backend.connect()
-    if engine.info.kind == "embed":
-        await run({"input": "Hello"})
+    if (kind := engine.info.kind) != "generate":
+        await run({"kind": kind} | _POOLED[kind])
         return
     await asyncio.gather(run(_PLAIN), backend.constraints.warm_up())
+    if backend.has_vision:
+        await backend.images.warm_up()
     adapters = [_PLAIN | {"model": name} for name in backend.models.lora_requests]
     await asyncio.gather(*map(run_if_supported, [*_FEATURES, *adapters[:1]]))
     await backend.llm.collective_rpc(Extension.tokenq_stop_compiling.__name__)

@@ -11,8 +11,9 @@ import pytest
 from harness.processes import is_running
 from tokenq_schemas import limits
 from tokenq_schemas.errors import InvalidRequest
+from tokenq_worker.engines.subprocesses import Subprocesses
+from tokenq_worker.engines.vllm.constraints import BUDGET
 from tokenq_worker.engines.vllm.grammars.building import Constraint, build
-from tokenq_worker.engines.vllm.grammars.subprocesses import Subprocesses
 
 pytestmark = pytest.mark.slow
 CHAIN = {"$ref": "#/$defs/0", "$defs": {f"{n}": {"$ref": f"#/$defs/{n + 1}"} for n in range(2000)}}
@@ -41,14 +42,14 @@ def deepest():
     ids=["stack", "items", "memory", "time"],
 )
 async def test_what_has_no_bound_is_refused_and_the_next_schema_compiles(work, argument):
-    subprocesses = Subprocesses()
+    subprocesses = Subprocesses(BUDGET)
     with pytest.raises(InvalidRequest, match="field: is too complex"):
         await subprocesses.run("field", work, argument)
     assert "%json" in await subprocesses.run("field", build, constraint(deepest()))
 
 
 async def test_cancelling_kills_the_process():
-    subprocesses = Subprocesses()
+    subprocesses = Subprocesses(BUDGET)
     child = psutil.Process(await subprocesses.run("field", os.getpid))
     task = asyncio.create_task(subprocesses.run("field", time.sleep, 100))
     other = await subprocesses.run("field", os.getpid)  # by now, both have their process
