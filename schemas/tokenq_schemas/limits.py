@@ -24,6 +24,9 @@ MAX_COUNTED_TOKENS = 65_536
 MAX_DOCUMENTS = 2048
 """Documents to rerank in one job."""
 
+MAX_INSTRUCTION_BYTES = 16 * 1024
+"""The `instruction` of a rerank job, or its `chat_template_kwargs`, as JSON."""
+
 MAX_IMAGES = 256
 """Images in one chat."""
 

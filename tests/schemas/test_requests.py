@@ -52,6 +52,7 @@ def nested(depth):
         ({"query": "a", "documents": ["b"]}, "kind: Field required"),
         ({"kind": ["rerank"]}, "kind: Input should be 'generate', 'embed' or 'rerank'"),
         ({"kind": "embed", "prompt": "a"}, "input: Field required"),
+        ({"kind": "rerank", "instruction": "a" * 2**14}, "instruction: is 16386 bytes"),
         ({"kind": "rerank", "query": "a", "documents": []}, "documents"),
         ({"kind": "rerank", "query": "a", "documents": ["b", 1]}, "documents.1"),
         ({"kind": "rerank", "query": "a", "documents": ["b"] * 2049}, "at most 2048"),

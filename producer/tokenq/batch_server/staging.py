@@ -20,11 +20,12 @@ from tokenq.batch.options import Options
 from tokenq.batch.rendering import Layout
 from tokenq.batch.rows import Row
 from tokenq.batch.staging import Need
-from tokenq_schemas.errors import TokenqError
-from tokenq_schemas.limits import MAX_BATCH_BYTES, MAX_REQUEST_BYTES
+from tokenq_schemas.errors import InvalidRequest, TokenqError
+from tokenq_schemas.limits import MAX_BATCH_BYTES
 from tokenq_schemas.openai.batches import ANY_ROWS, BatchError, NewBatch
 from tokenq_schemas.output import Record
 from tokenq_schemas.requests import Request
+from tokenq_schemas.sizes import check_size
 
 _MOST_DEATHS = 3
 _SLIGHT_BYTES, _SLIGHT_OPTIONS = 256 * 1024, 1024
@@ -82,15 +83,17 @@ def _is_slight(task: Task) -> bool:
 
 def _stage(task: Task) -> Report:
     endpoint, report = task.request.endpoint, Report()
-    room = MAX_REQUEST_BYTES - len(to_json({"tenant": task.tenant}))  # which the runner adds
+    added = len(to_json({"tenant": task.tenant}))  # which the runner adds
 
     def screen(layout: Layout, row: Row, request: Request) -> str | None:
         if endpoint != ANY_ROWS and (layout.shape != "openai" or row.kept[0] != endpoint):
             return f"url: must be the batch's endpoint, {endpoint}, and the request go in body"
         if request.tenant not in (None, task.tenant):
             return "tenant: over HTTP the key decides it, so leave it out"
-        if len(row.request) > room:
-            return f"the request is {len(row.request)} bytes as JSON; the limit is {room}"
+        try:
+            check_size(request, len(row.request) + added)
+        except InvalidRequest as error:
+            return f"with its tenant, {error}"
         return None
 
     def told(code: str, message: str, line: int | None = None) -> BatchError:

@@ -1,10 +1,12 @@
 """The limits that a server puts on a file's rows."""
 
 import gzip
+import json
 import time
 
 import pytest
 
+from harness.images import about
 from tests.support.batches import COMPLETIONS, lines
 from tokenq.batch.checking import Checker
 from tokenq.batch_server import staging
@@ -73,4 +75,9 @@ def test_a_small_file_that_breaks_its_check_fails_its_batch(tmp_path):
 def test_a_request_must_have_room_for_its_tenant(tmp_path):
     rest = len('{"priority":"batch","stream":false,"prompt":""}')
     [message] = errors_of(staging._stage, tmp_path, "in.txt", b"a" * (MAX_REQUEST_BYTES - rest))
-    assert f"is {MAX_REQUEST_BYTES} bytes as JSON" in message
+    assert f"with its tenant, the request is {MAX_REQUEST_BYTES + 16} bytes as JSON" in message
+
+
+def test_a_row_has_the_room_of_any_request_for_its_images(tmp_path):
+    row = json.dumps({"messages": about("A" * MAX_REQUEST_BYTES)}).encode()
+    assert not errors_of(staging._stage, tmp_path, "in.jsonl", row)

@@ -85,7 +85,8 @@ def is_heavy(request: Request) -> bool:
     if len(prompts) > 8 or any(len(prompt) > 8192 for prompt in prompts):
         return True
     if request.kind == "rerank":  # which is not tokenized on vLLM's thread
-        return sum(len(request.query) + len(text) for text in request.documents) > 8192
+        size = sum(len(request.query) + len(text) for text in request.documents)
+        return bool(size > 8192 or request.instruction or request.chat_template_kwargs)
     return isinstance(request, GenerationRequest) and bool(
         request.tools
         or request.bad_words

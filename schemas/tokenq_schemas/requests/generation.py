@@ -1,31 +1,23 @@
-"""What a job asks for. Producers validate it at submit, and workers again before running it."""
+"""A request for a completion or a chat."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, cast
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 from tokenq_schemas import limits
 from tokenq_schemas.chat import Message, TemplateVariables, Tool, ToolChoice, images_of
 from tokenq_schemas.fields import (
     FAIL_FAST,
-    STRICT,
     Count,
     FilledItems,
-    FilledText,
     Items,
-    JsonObject,
-    Label,
     Name,
     Prompts,
-    Seconds,
     StopText,
-    StrictModel,
-    Text,
     TokenIds,
-    at_most_bytes,
 )
 from tokenq_schemas.images import check_images
+from tokenq_schemas.requests.common import JobFields, Prompt, as_list, check_sequences
 from tokenq_schemas.structured import ResponseFormat, StructuredOutputs
 
 if TYPE_CHECKING:
@@ -33,15 +25,11 @@ if TYPE_CHECKING:
 else:
     _ResponseFormat = ResponseFormat
 
-Priority = Literal["interactive", "normal", "batch"]
-PRIORITIES: tuple[Priority, ...] = ("interactive", "normal", "batch")
 Output = Literal[
     "finish_reason", "cumulative_logprob", "logprobs", "num_input_tokens", "num_output_tokens",
     "prompt_token_ids",
 ]  # fmt: skip
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
-Kind = Literal["generate", "embed", "rerank"]
-Prompt = str | list[int]
 
 _Width = Annotated[int, Field(ge=1, le=limits.MAX_SEQUENCES)]
 _TopK = Annotated[int, Field(ge=0, le=limits.MAX_LOGPROBS)]
@@ -59,41 +47,6 @@ _NOT_IN_BEAM_SEARCH = (
     "min_tokens", "presence_penalty", "frequency_penalty", "logit_bias", "allowed_token_ids",
     "bad_words", "stop", "stop_token_ids", "response_format", "structured_outputs", "tools",
 )  # fmt: skip
-
-
-class JobFields(StrictModel):
-    """What every kind of request has."""
-
-    model_config = ConfigDict(frozen=True)
-
-    model: Label | None = None
-    """A model or LoRA adapter. Default: `TOKENQ_MODEL`, else the only model that Redis knows."""
-    priority: Priority = "normal"
-    """Higher priorities start first, and `interactive` also displaces running jobs."""
-    tenant: Name | None = None
-    """Whose job it is, for its fair share, limits and usage. Over HTTP the key decides."""
-    stream: bool = True
-    """Publish each token as it comes. When false, output is published about once a second."""
-    idempotency_key: Label | None = None
-    """Submitting the same request under this key returns the first job, while its result lasts."""
-    job_id: Name | None = None
-    """Your own id for the job, so that a subscriber can listen before it is submitted."""
-    timeout: Seconds | None = None
-    """Seconds from submit after which the job expires, waiting or running."""
-    queue_timeout: Seconds | None = None
-    """Seconds from submit after which the job expires if it has not started."""
-    metadata: Annotated[JsonObject, at_most_bytes(limits.MAX_METADATA_BYTES)] | None = None
-    """Your own data, returned with the result."""
-    webhook: Name | None = None
-    """The name of an endpoint, configured on the workers, to notify when the job ends."""
-    truncate_prompt_tokens: Annotated[int, Field(ge=1, lt=2**31)] | Literal[-1] | None = None
-    """Cut a longer prompt to this many tokens; -1 cuts it to what leaves room for `max_tokens`."""
-    truncation_side: Literal["left", "right"] | None = None
-    """The end of the prompt that truncation removes. Default: as `vllm serve`."""
-    add_special_tokens: bool | None = None
-    """Let the tokenizer add tokens such as BOS. Default: yes, but not after a chat template."""
-    cache_salt: Label | None = None
-    """Share the engine's prefix cache only with jobs that have the same salt."""
 
 
 class GenerationRequest(JobFields):
@@ -213,7 +166,7 @@ class GenerationRequest(JobFields):
         if self.structured_outputs and self.response_format:
             raise ValueError("give only one of response_format and structured_outputs")
         if isinstance(self.prompt, list):
-            _check_sequences("prompt times n", self.sequences, limits.MAX_SEQUENCES)
+            check_sequences("prompt times n", self.sequences, limits.MAX_SEQUENCES)
         return self
 
     def _check_beam_search(self) -> None:
@@ -243,7 +196,7 @@ class GenerationRequest(JobFields):
     @property
     def prompts(self) -> list[Prompt]:
         """Each prompt of a completion; none for a chat."""
-        return _as_list(self.prompt) if self.prompt else []
+        return as_list(self.prompt) if self.prompt else []
 
     @property
     def images(self) -> dict[str, str]:
@@ -265,121 +218,3 @@ class GenerationRequest(JobFields):
         if self.logprobs is None or self.logprobs is False:
             return 0 if "logprobs" in (self.outputs or ()) else None
         return (self.top_logprobs or 0) if self.logprobs is True else self.logprobs
-
-
-class EmbeddingRequest(JobFields):
-    """Texts to embed with a pooling model."""
-
-    kind: Literal["embed"] = "embed"
-    """May be left out, as `input` implies it."""
-    input: Prompts
-    """Text or token ids, or a list of either. Choice `i` holds the vector of input `i`."""
-    dimensions: Annotated[int, Field(ge=1, lt=2**31)] | None = None
-    """Shorten the vectors, on a model that was trained for it."""
-
-    @model_validator(mode="after")
-    def _check_count(self) -> Self:
-        _check_sequences("input", self.sequences, limits.MAX_INPUTS)
-        return self
-
-    @property
-    def prompts(self) -> list[Prompt]:
-        return _as_list(self.input)
-
-    @property
-    def sequences(self) -> int:
-        return len(self.prompts)
-
-    choices = sequences
-
-
-class RerankRequest(JobFields):
-    """Documents to score against a query with a cross-encoder."""
-
-    kind: Literal["rerank"] = "rerank"
-    """`client.rerank` and `/v1/rerank` set it. Elsewhere it must be given."""
-    query: FilledText
-    """What the documents are to answer."""
-    documents: Annotated[FilledItems[Text], Field(max_length=limits.MAX_DOCUMENTS)]
-    """Texts. The choice with the index `i` holds the score of document `i`."""
-    top_n: Annotated[int, Field(ge=1, lt=2**31)] | None = None
-    """Keep only so many choices, the best. They arrive at the end."""
-    max_tokens_per_query: Count = 0
-    """Cut the query to this many tokens; 0 leaves it whole."""
-    max_tokens_per_doc: Count = 0
-    """The same for each document."""
-    use_activation: bool | None = None
-    """When false, the scores are the model's logits."""
-    instruction: Text | None = None
-    """The task, for a worker whose `--chat-template` has a place for it."""
-    chat_template_kwargs: TemplateVariables | None = None
-    """Further variables for that template."""
-
-    @property
-    def prompts(self) -> list[Prompt]:
-        """The documents. The model reads the query before each."""
-        return [*self.documents]
-
-    @property
-    def sequences(self) -> int:
-        return len(self.documents)
-
-    choices = sequences
-
-
-Request = GenerationRequest | EmbeddingRequest | RerankRequest
-RequestLike = Request | Mapping[str, Any]
-REQUESTS: dict[Kind, type[Request]] = {
-    "generate": GenerationRequest,
-    "embed": EmbeddingRequest,
-    "rerank": RerankRequest,
-}
-
-
-class _Kinded(BaseModel):
-    model_config = {**STRICT, "extra": "ignore", "title": "Request"}
-
-    kind: Kind
-
-
-def kind_in(fields: Mapping[str, Any]) -> Kind:
-    """The kind that fields give or imply. Raises `ValidationError` if they must give one."""
-    if "kind" in fields or "documents" in fields:
-        return _Kinded.model_validate(fields).kind
-    return "embed" if "input" in fields else "generate"
-
-
-def parse_request(fields: RequestLike) -> Request:
-    """Validate a request of any kind."""
-    if type(fields) is not dict:
-        if isinstance(fields, JobFields):
-            return fields
-        if not isinstance(fields, Mapping):
-            return GenerationRequest.model_validate(fields)  # for its error
-        fields = dict(fields)
-    return REQUESTS[kind_in(fields)].model_validate(fields)
-
-
-def stored_json(request: Request, exclude: set[str] | None = None) -> bytes:
-    """Without defaults, and with its kind only where that is not implied."""
-    body = request.__pydantic_serializer__.to_json(request, exclude_defaults=True, exclude=exclude)
-    return b'{"kind":"rerank",' + body[1:] if request.kind == "rerank" else body
-
-
-def only_counts(request: Request) -> bool:
-    return isinstance(request, GenerationRequest) and request.count_only
-
-
-def salt_of(request: Request) -> str | None:
-    """Jobs share the engine's caches only if this is the same, so tenants never do."""
-    return f"{request.tenant} {request.cache_salt or ''}" if request.tenant else request.cache_salt
-
-
-def _as_list(prompts: Prompts) -> list[Prompt]:
-    single = isinstance(prompts, str) or isinstance(prompts[0], int)
-    return cast("list[Prompt]", [prompts] if single else prompts)
-
-
-def _check_sequences(what: str, count: int, limit: int) -> None:
-    if count > limit:
-        raise ValueError(f"{what} makes {count} sequences; the limit is {limit}")
