@@ -68,7 +68,8 @@ def content_block(block: Block, job_id: str, text: str = "") -> Fields:
         }
     if block.kind == "reasoning":
         return {"type": "thinking", "thinking": text, "signature": text and SIGNATURE}
-    return {"type": "text", "text": text, "citations": None}
+    # The spec requires `citations`, and Vercel's AI SDK refuses null.
+    return {"type": "text", "text": text, "citations": []}
 
 
 def _input_of(arguments: str) -> Fields:
