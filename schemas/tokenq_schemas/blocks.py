@@ -45,10 +45,14 @@ class Blocks:
         """What came in the midst of a call's arguments."""
 
     def add(self, delta: ChoiceOutput) -> list[Change]:
+        block, text = self._open, delta.text
+        if text and block and block.kind == "text" and not (delta.reasoning or delta.tool_calls):
+            block.pieces.append(text)  # as for nearly every token
+            return [("grow", block, text)]
         changes: list[Change] = []
         pieces: list[_Piece] = [("reasoning", delta.reasoning, None)] if delta.reasoning else []
-        if delta.text:
-            pieces.append(("text", delta.text, None))
+        if text:
+            pieces.append(("text", text, None))
         if delta.tool_calls:
             pieces += (("call", call.function.arguments, call) for call in delta.tool_calls)
             pieces.sort(key=lambda piece: not self._continues_call(piece))

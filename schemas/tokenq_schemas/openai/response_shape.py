@@ -121,6 +121,10 @@ def output_of(result: Result, job_id: str) -> list[Fields]:
     return items
 
 
+def token_count(result: Result, job_id: str) -> Fields:
+    return {"object": "response.input_tokens", "input_tokens": result.choices[0].num_input_tokens}
+
+
 def item_id(block: Block, job_id: str) -> str:
     """It follows from the job's, so that every reader gives the same, and a reference finds it."""
     number = f"_{block.call.index}" if block.call else ""

@@ -97,6 +97,8 @@ class ResponsesBody(GenerationBody):
         body = {name: value for name, value in body.items() if name not in _UNSUPPORTED}
         if body.get("previous_response_id") and body.get("input") is None:
             body["input"] = []
+        if body.get("service_tier") == "ultrafast":
+            body["service_tier"] = "fast"
         return super().read(body)
 
     @model_validator(mode="after")
@@ -135,6 +137,8 @@ class ResponsesBody(GenerationBody):
         fields |= {name: value for name, value in given.items() if value is not None}
         if self.truncation == "auto":
             fields |= {"truncate_prompt_tokens": -1, "truncation_side": "left"}
+            if "max_tokens" not in fields:
+                fields["clamp_max_tokens"] = True
         return super().request(fields)
 
     def _response_format(self) -> Fields | None:

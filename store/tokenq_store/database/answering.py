@@ -27,11 +27,13 @@ def answer_some(store: Store, database: Database, archive_id: str) -> bool:
     with database.reading() as connection:
         _put_back(store, connection, asked)
         for question, (kind, wanted) in asked.lists.items():
+            if kind == "turns":
+                store.run(
+                    archiving.answer_with_turns(asked, question, turns.read(connection, wanted))
+                )
+                continue
             if kind == "usage":
                 page = _usage(connection, *from_json(wanted))
-            elif kind == "turns":
-                rows, previous = turns.read(connection, wanted)
-                page = [Listed("", "", 1, b",".join(rows))], previous
             else:
                 page = _jobs(connection, kind, JobFilter.model_validate_json(wanted), asked.now)
             store.run(archiving.answer(asked, question, *page))

@@ -57,8 +57,8 @@ def _stored(connection: Connection, ids: list[str]) -> set[str]:
     return set(connection.scalars(select(turns.c.id).where(turns.c.id.in_(ids))) if ids else ())
 
 
-def read(connection: Connection, job_id: str) -> tuple[list[bytes], str | None]:
-    """About a megabyte of turns as JSON, from this one backwards, and the one that comes next."""
+def read(connection: Connection, job_id: str) -> bytes:
+    """As JSON: about a megabyte of turns from this one backwards, and the id of the next."""
     first = select(turns.c.id, turns.c.previous, turns.c.size.label("total"))
     chain = first.where(turns.c.id == job_id).cte("chain", recursive=True)
     chain = chain.union_all(
@@ -68,8 +68,8 @@ def read(connection: Connection, job_id: str) -> tuple[list[bytes], str | None]:
     )
     query = select(chain, turns.c.input).where(turns.c.id == chain.c.id)
     rows = sorted(connection.execute(query), key=lambda row: row.total)
-    page = [b"[%b,%b]" % (to_json(row.id), row.input) for row in rows]
-    return page, rows[-1].previous if rows else None
+    page = b",".join(b"[%b,%b]" % (to_json(row.id), row.input) for row in rows)
+    return b"[[%b],%b]" % (page, to_json(rows[-1].previous if rows else None))
 
 
 def release(connection: Connection, job_ids: Iterable[str]) -> tuple[bool, bool]:

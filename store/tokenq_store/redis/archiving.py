@@ -160,3 +160,7 @@ def answer(
 ) -> Operation[None]:
     flat: Iterable[Any] = chain.from_iterable(listed)
     yield Call("archive_answer", asked.now, to_json(cursor), to_json([question]), *flat)
+
+
+def answer_with_turns(asked: Questions, question: str, page: bytes) -> Operation[None]:
+    yield Call("archive_answer", asked.now, page, to_json([question]))

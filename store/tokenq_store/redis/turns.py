@@ -24,9 +24,8 @@ def turns_of(record: JobRecord) -> Operation[list[Turn]]:
     turns: list[Turn] = []
     cursor = record.id
     while cursor:
-        page = from_json((yield from archive.ask("turns", cursor)) or "null")
-        if not (page and page["rows"]):  # it was deleted just now
+        rows, cursor = from_json((yield from archive.ask("turns", cursor)) or "[[],null]")
+        if not rows:  # it was deleted just now
             raise jobs.not_found(record.id)
-        turns += (Turn(*row) for row in page["rows"])
-        cursor = page["cursor"]
+        turns += (Turn(*row) for row in rows)
     return turns[::-1]

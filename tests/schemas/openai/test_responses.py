@@ -1,13 +1,19 @@
+from typing import get_args
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from openai.types.responses import Response
+from openai.types import shared
+from openai.types.responses import Response, ServiceTier
+from openai.types.responses import ResponseIncludable as Includable
+from openai.types.responses.response_create_params import ResponseCreateParamsBase
 from pydantic import ValidationError
 
 from tests.support.batch_files import result_of
 from tokenq_schemas.errors import InvalidRequest
 from tokenq_schemas.openai.response_shape import ResponseShape
-from tokenq_schemas.openai.responses import ResponsesBody
+from tokenq_schemas.openai.responses import Reasoning, ResponsesBody
+from tokenq_schemas.requests import GenerationRequest
 
 FUNCTION = {"name": "weather", "parameters": {"type": "object"}, "strict": True}
 NAMED = {"name": "answer", "schema": {"type": "object"}, "strict": True}
@@ -87,6 +93,35 @@ def test_a_response_repeats_the_request_and_its_items_go_back_in_as_one_turn():
     ]
 
 
+def test_an_image_becomes_a_part_of_the_chat():
+    image = {"type": "input_image", "image_url": "data:image/png;base64,AAAA", "detail": "low"}
+    content = [{"type": "input_text", "text": "What?", "id": "ignored"}, image]
+    assert request_of(input=[{"role": "user", "content": content}]).messages[0]["content"] == [
+        {"type": "text", "text": "What?"},
+        {"type": "image_url", "image_url": {"url": image["image_url"]}},
+    ]
+
+
+def test_only_the_allowed_tools_are_shown():
+    tools = [{"type": "function", "name": name, "defer_loading": False} for name in "fg"]
+    allowed = {"type": "allowed_tools", "mode": "required", "tools": tools[1:]}
+    request = request_of(input="Hi", tools=tools, tool_choice=allowed)
+    assert request.tools == [{"type": "function", "function": {"name": "g"}}]
+    assert request.tool_choice == "required"
+
+
+def test_every_field_of_the_openai_package_is_known():
+    refused = {"conversation", "prompt", "context_management", "moderation", "access_programs"}
+    known = {"input", *ResponsesBody.model_fields, *GenerationRequest.model_fields}
+    assert ResponseCreateParamsBase.__annotations__.keys() - known <= refused
+    for name in refused:
+        with pytest.raises(InvalidRequest, match=f"{name}: not supported"):
+            request_of(input="Hi", **{name: {"some": "thing"}})
+    assert shared.Reasoning.model_fields.keys() == Reasoning.model_fields.keys()
+    for tier in get_args(get_args(ServiceTier)[0]):
+        response_of(result_of("a"), input="Hi", service_tier=tier, include=[*get_args(Includable)])
+
+
 def test_an_answer_that_ran_out_of_tokens_is_incomplete():
     response = response_of(result_of("Once", "length"), input="Hi")
     assert (response.status, response.output[0].status) == ("incomplete", "incomplete")
@@ -99,8 +134,9 @@ def test_an_answer_that_ran_out_of_tokens_is_incomplete():
         ({"tools": [{"type": "web_search"}]}, "tools.0: tools of type 'web_search'"),
         ({"tool_choice": {"type": "file_search"}}, "tool_choice: tools of type 'file_search'"),
         ({"previous_response_id": "resp_1"}, "previous_response_id: not supported in a batch"),
-        ({"conversation": "conv_1"}, "conversation: not supported"),
-        ({"prompt": {"id": "p"}}, "prompt: not supported"),
+        ({"background": True, "store": False}, "background: needs store=true"),
+        ({"reasoning": {"experimental": {}}}, "reasoning.experimental"),
+        ({"input": [{"role": "user", "content": [{"type": "input_file"}]}]}, "'input_file'"),
         ({"background": True}, "background: not supported in a batch"),
         ({"input": [{"type": "item_reference", "id": "a"}]}, "input.0: .* 'item_reference'"),
         ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "'input_image'"),

@@ -70,7 +70,8 @@ class Fleet(Stack):
         """SQLite's files, or PostgreSQL's rows."""
         if not self.postgres:
             return b"".join(path.read_bytes() for path in self.file.parent.iterdir())
-        rows = self.sql("SELECT record, request, output FROM jobs")
+        rows = self.sql("SELECT record, request, output, response FROM jobs")
+        rows += self.sql("SELECT input FROM turns")
         return b"".join(value or b"" for row in rows for value in row)
 
     @contextmanager

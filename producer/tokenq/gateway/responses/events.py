@@ -9,8 +9,8 @@ from secrets import token_hex
 from pydantic_core import from_json, to_json
 
 from tokenq.gateway.errors import ApiError
+from tokenq.gateway.streaming import text_changed
 from tokenq_schemas.blocks import Block, Blocks, Change
-from tokenq_schemas.errors import StreamReset
 from tokenq_schemas.events import Delta, Done, Event, Reset, State
 from tokenq_schemas.openai.requests import Fields
 from tokenq_schemas.openai.response_shape import ResponseShape, item_id, item_of
@@ -63,10 +63,7 @@ class ResponseEvents:
             elif type(event) is not Reset:
                 self._report("in_progress", State.RUNNING)
             elif self._blocks.all:
-                raise StreamReset(
-                    "the job had to start again and its text changed, which this stream cannot"
-                    " express: send the request again, or retrieve a background response"
-                )
+                raise text_changed()
             else:
                 self._blocks, self._scores = Blocks(), []
         return self._take() if self._is_flowing else b""

@@ -13,37 +13,35 @@ from tokenq.gateway.document import EVENT_STREAM, JSON_OBJECT, takes
 from tokenq.gateway.errors import ApiError, documented, invalid
 from tokenq.gateway.responses.events import ResponseEvents
 from tokenq.gateway.responses.resuming import Follower
-from tokenq.gateway.responses.stored import Stored, fields_to_store, not_found, shape_of
+from tokenq.gateway.responses.stored import Stored, not_found, shape_of
 from tokenq.gateway.streaming import Deferred
 from tokenq_schemas.errors import JobNotFound
 from tokenq_schemas.events import State
 from tokenq_schemas.openai.requests import Fields
 from tokenq_schemas.openai.response_items import items_of
-from tokenq_schemas.openai.response_shape import ResponseShape
+from tokenq_schemas.openai.response_shape import ResponseShape, token_count
 from tokenq_schemas.openai.responses import ResponsesBody
+from tokenq_schemas.requests import GenerationRequest
+from tokenq_store.redis.turns import Turn
 
 router = APIRouter(prefix="/v1/responses", tags=["OpenAI's Responses"], responses=documented(404))
 
 _WHOLE: dict[int | str, Fields] = {200: {"content": JSON_OBJECT}}
+_FAILURES = documented(409, 413, 415, 429, 500, 504)
 _STREAMS = {200: {"content": JSON_OBJECT | EVENT_STREAM}}
 _Number = Annotated[int | None, Query(ge=-1, description="The last `sequence_number` seen.")]
 
 
-@router.post(
-    "",
-    responses=documented(409, 413, 415, 429, 500, 504) | _STREAMS,
-    openapi_extra=takes("ResponsesBody"),
-)
+@router.post("", responses=_FAILURES | _STREAMS, openapi_extra=takes("ResponsesBody"))
 async def create_response(caller: KeyHolder) -> Response:
     """Answer some input. Without `background`, closing the connection cancels the job."""
     options, fields = ResponsesBody.read(await caller.body())
     stored = Stored(caller)
-    turns = await stored.chain(options.previous_response_id, items_of(fields.pop("input")))
-    request = options.chat([item for turn in turns for item in turn.items], fields)
+    request, turns = await _chat(stored, options, fields)
     shape = ResponseShape.of(options, request, time.time())
     if options.background:
         await stored.need_archive("for background=true")
-    job = await caller.submit(request, **(fields_to_store(shape, turns) if options.store else {}))
+    job = await caller.submit(request, **stored.fields(shape, turns))
     if not options.background:
         answer = Answer(caller, job, options)
         if options.stream:
@@ -53,6 +51,14 @@ async def create_response(caller: KeyHolder) -> Response:
     if options.stream:
         return Follower(caller, job.id, ResponseEvents(shape, job_id, model, after=-1)).new()
     return _shown(shape.envelope(job_id, model, State.QUEUED), {JOB_HEADER: job_id})
+
+
+@router.post("/input_tokens", responses=_FAILURES | _WHOLE, openapi_extra=takes("ResponsesBody"))
+async def count_input_tokens(caller: KeyHolder) -> Response:
+    """The tokens of a response's prompt, by a worker's own template and tokenizer."""
+    options, fields = ResponsesBody.read(await caller.body() | {"store": False})
+    request, _ = await _chat(Stored(caller), options, fields | {"count_only": True})
+    return await Answer(caller, await caller.submit(request), options).whole(token_count)
 
 
 @router.post("/compact", include_in_schema=False)
@@ -125,6 +131,13 @@ async def list_input_items(
             "has_more": len(rest) > limit,
         }
     )
+
+
+async def _chat(
+    stored: Stored, options: ResponsesBody, fields: Fields
+) -> tuple[GenerationRequest, list[Turn]]:
+    turns = await stored.chain(options.previous_response_id, items_of(fields.pop("input")))
+    return options.chat([item for turn in turns for item in turn.items], fields), turns
 
 
 def _shown(body: Fields, headers: dict[str, str] | None = None) -> Response:

@@ -73,6 +73,18 @@ class Stored:
             raise invalid(f"previous_response_id: a chain has at most {limits.MAX_MESSAGES} turns")
         return [*turns, Turn(None, self._output(record) + items)]
 
+    def fields(self, shape: ResponseShape, turns: list[Turn]) -> dict[str, str]:
+        """For the record of a new response's job."""
+        if not shape.settings["store"]:  # it is deleted once answered, unless this gateway dies
+            settings = self.caller.gateway.settings
+            seconds = settings.log_ttl if settings.result_ttl == "never" else settings.result_ttl
+            return {"result_ttl": str(min(seconds, settings.log_ttl))}
+        chain = to_json(turns)
+        if len(chain) > limits.MAX_BODY_BYTES:
+            raise invalid(f"input: is over {limits.MAX_BODY_BYTES} bytes, with the earlier turns")
+        check_items(chain)
+        return {"response": to_json(shape.settings).decode(), "turns": chain.decode()}
+
     async def _without_references(self, items: list[Fields]) -> list[Fields]:
         named = {
             at: ITEM_ID.fullmatch(item["id"])
@@ -122,15 +134,6 @@ class Stored:
 
 def shape_of(record: JobRecord) -> ResponseShape:
     return ResponseShape(from_json(record.fields["response"]))
-
-
-def fields_to_store(shape: ResponseShape, turns: list[Turn]) -> dict[str, str]:
-    """For a new job's record."""
-    chain = to_json(turns)
-    if len(chain) > limits.MAX_BODY_BYTES:
-        raise invalid(f"input: is over {limits.MAX_BODY_BYTES} bytes, with the earlier turns")
-    check_items(chain)
-    return {"response": to_json(shape.settings).decode(), "turns": chain.decode()}
 
 
 def not_found(response_id: str) -> ApiError:

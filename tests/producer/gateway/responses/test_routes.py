@@ -3,7 +3,6 @@ import asyncio
 import openai
 import pytest
 from openai.types.responses import ResponseItemList
-from redis import Redis
 
 from harness.processes import wait_until
 from tests.support.responses import checked, kinds_of, streamed, text_in
@@ -173,12 +172,13 @@ def test_the_async_client_streams_and_resumes(archived):
     assert asyncio.run(read()) == expected_text("Hi")
 
 
-def test_a_fleet_with_no_archiver_answers_keeps_no_input_and_says_what_is_missing(api, fleet):
+def test_a_fleet_with_no_archiver_answers_keeps_no_input_and_says_what_is_missing(
+    api, fleet, redis_server
+):
     response = api.responses.create(input="Hi", instructions="private words")
     assert response.output_text == expected_text("Hi")
     record = f"{fleet.prefix}:job:{response.id.removeprefix('resp_')}"
-    with Redis.from_url(fleet.url) as redis:
-        assert b"private words" not in b"".join(redis.hvals(record))
+    assert "private words" not in "".join(redis_server.redis.hvals(record))
     reference = {"type": "item_reference", "id": response.output[0].id}
     assert api.responses.create(input=[reference]).output_text == expected_text(
         response.output_text
@@ -190,3 +190,15 @@ def test_a_fleet_with_no_archiver_answers_keeps_no_input_and_says_what_is_missin
     ):
         with pytest.raises(openai.InternalServerError, match="run `tokenq archiver`"):
             ask()
+
+
+def test_a_response_that_is_not_stored_would_not_outlast_its_gateway_for_long(
+    archived, ann, redis_server
+):
+    events = streamed(ann, input="Hi", store=False, max_output_tokens=10**5)
+    job_id = next(events)["response"]["id"].removeprefix("resp_")
+    [name] = redis_server.redis.keys(f"{archived.prefix}:job:*{job_id}")
+    seconds, *stored = redis_server.redis.hmget(name, "result_ttl", "response", "turns")
+    assert (float(seconds), stored) == (15 * 60, [None, None])
+    events.close()
+    wait_until(lambda: not redis_server.redis.keys(f"{archived.prefix}:*:*{job_id}"))
