@@ -5,11 +5,13 @@ import sys
 import tempfile
 
 from harness.gateway import Gateway
-from harness.models import CHAT_FLAGS, CHAT_MODEL
+from harness.models import CHAT_FLAGS, CHAT_MODEL, VISION_FLAGS, VISION_MODEL
 from harness.redis_server import RedisServer
 from harness.stack import Stack
 from tests.clients.apps.shared import USES
 from tests.clients.driving import APPS, FORMATS, NAME_NO_MODEL, run_app, run_llm_comply
+
+FLAGS = {CHAT_MODEL: CHAT_FLAGS, VISION_MODEL: [*CHAT_FLAGS, *VISION_FLAGS]}
 
 
 def outcomes(url, model, parts):
@@ -37,7 +39,7 @@ def main():
     parser.add_argument("--model", default=CHAT_MODEL)
     parser.add_argument("--only", action="append", choices=[*FORMATS, *APPS])
     options, flags = parser.parse_known_args()
-    is_small = options.model == CHAT_MODEL
+    is_blind = options.model == CHAT_MODEL
     failures = 0
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -45,12 +47,12 @@ def main():
         Stack(server.url, folder) as stack,
     ):
         stack.archiver()
-        stack.real_worker(options.model, *(CHAT_FLAGS if is_small else ()), *flags)
+        stack.real_worker(options.model, *FLAGS.get(options.model, ()), *flags)
         parts = options.only or [*FORMATS, *APPS]
         for name, status, detail in outcomes(Gateway(stack).url, options.model, parts):
             if status == "failed" and name in NAME_NO_MODEL:
                 status, detail = "differs", "`model` has a default"
-            elif status == "failed" and is_small and name.endswith("image-input"):
+            elif status == "failed" and is_blind and name.endswith("image-input"):
                 status, detail = "beyond", "the model reads no images"
             failures += status == "failed"
             print(f"{status:<8} {name:<32} {detail}", flush=True)

@@ -19,11 +19,14 @@ from tokenq.dev.child import LOOPBACK, Child, wait_until
 from tokenq.dev.parts import Archiver, Gateway, Part, Worker, variables
 from tokenq.programs import require
 from tokenq.testing.script import Script
-from tokenq_schemas.errors import JobNotFound
+from tokenq_schemas.errors import JobNotFound, TokenqError
 from tokenq_schemas.replies import FAKE_MODEL
 from tokenq_schemas.requests import Request, parse_request
 from tokenq_store.redis import jobs, tenants
 from tokenq_store.redis.address import Address
+
+_PATIENCE = 5
+"""Seconds after which a reset starts afresh instead."""
 
 
 def client_variables(url: str) -> dict[str, str]:
@@ -112,16 +115,12 @@ class FakeStack(Script):
 
     def reset(self) -> None:
         """Removes all that a test has left. If that is more than jobs, it starts afresh."""
-        try:
-            if self._children and self._has_only_jobs():
-                self._delete_jobs()
-            else:
-                self._stop()
-        except BaseException:
+        is_empty = False
+        with suppress(TokenqError, httpx.HTTPError):  # a part has just died
+            is_empty = bool(self._children) and self._has_only_jobs() and self._delete_jobs()
+        if not is_empty:
             self._stop()
-            raise
-        finally:
-            self.clear()
+        self.clear()
 
     def restart(self) -> None:
         """Starts afresh at the same addresses, which also sets the counts of usage to zero."""
@@ -175,14 +174,17 @@ class FakeStack(Script):
         self._running.close()
         self._children, self._gateway = [], None
 
-    def _delete_jobs(self) -> None:
+    def _delete_jobs(self) -> bool:
+        """Returns whether none is left. An app's thread may go on submitting."""
         ids = [info.job_id for info in self.client.jobs()]
         self.client.run(jobs.withdraw(ids, "waiting"))
-        # Or a job on its way to the engine might take a reply of the next test.
         running = partial(self.client.jobs, status="running")
-        wait_until(lambda: all(info.job_id in self._seen for info in running()))
-        self.client.run(jobs.delete(ids))
-        wait_until(lambda: not self.client.jobs_page(limit=1).jobs, what="jobs to stop coming")
+        with suppress(TimeoutError):
+            # Or a job on its way to the engine might take a reply of the next test.
+            wait_until(lambda: all(job.job_id in self._seen for job in running()), _PATIENCE)
+            self.client.run(jobs.delete(ids))
+            return wait_until(lambda: not self.client.jobs_page(limit=1).jobs, _PATIENCE)
+        return False
 
     def _model_names(self) -> set[str]:
         return {name for model in self.client.models() for name in (model.name, *model.aliases)}

@@ -76,6 +76,7 @@ def test_data_takes_the_form_that_the_request_asks_for(fake):
 
 
 def test_unscripted_jobs_fit_what_they_ask_for(fake):
+    assert ask(fake, "!invalid !hang:0").result().text == DEFAULT_TEXT
     assert ask(fake, max_tokens=4096).result().choices[0].finish_reason == "stop"
     assert ask(fake, response_format=City).result().parse(City) == City(name="text", people=1)
     assert json.loads(ask(fake, response_format={"type": "json_object"}).result().text)
@@ -87,6 +88,8 @@ def test_unscripted_jobs_fit_what_they_ask_for(fake):
     assert calls_of(job) == [("b", {"name": "text", "people": 1})]
     with pytest.raises(JobFailed, match="script a reply"):
         ask(fake, structured_outputs={"json": {"not": {}}}).result()
+    [bad] = fake.client.results([ask(fake, structured_outputs={"json": {"type": "text"}})])
+    assert bad.error.code == "invalid_request"
 
 
 def test_a_loop_that_requires_calls_moves_on_to_the_last_tool(fake):

@@ -1,7 +1,9 @@
 import httpx
+import psutil
 import pytest
 
-from tokenq import JobNotFound, NoWorker, WaitTimeout
+from harness.processes import wait_until
+from tokenq import JobNotFound
 
 
 def test_submitted_shows_jobs_of_every_interface_and_state_in_order(fake):
@@ -37,8 +39,9 @@ def test_a_reset_leaves_no_job_key_or_rule_and_starts_nothing_again(fake):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("left", ["a key", "a file", "a dead engine"])
+@pytest.mark.parametrize("left", ["a key", "a file", "a dead worker"])
 def test_more_than_jobs_is_removed_by_a_new_start(fake, left):
+    count = len(fake.client.models())
     if left == "a key":
         fake.client.add_tenant("ann")
         fake.client.remove_tenant("ann")
@@ -46,9 +49,11 @@ def test_more_than_jobs_is_removed_by_a_new_start(fake, left):
         upload = {"files": {"file": ("a.jsonl", b"{}")}, "data": {"purpose": "batch"}}
         httpx.post(f"{fake.url}/v1/files", **upload).raise_for_status()
     else:
-        with pytest.raises((WaitTimeout, NoWorker)):
-            fake.client.submit(prompt="!die:1").result(timeout=0.5)
+        worker = psutil.Process(fake.client.models()[0].workers[0].pid)
+        worker.kill()
+        wait_until(lambda: worker.status() == psutil.STATUS_ZOMBIE and worker.num_threads() == 1)
     fake.reset()
     fake.start(gateway=True)
     assert httpx.get(f"{fake.url}/v1/files").json()["data"] == []
+    assert [len(model.workers) for model in fake.client.models()] == [1] * count
     assert fake.client.submit(prompt="a").result().status == "completed"

@@ -1,6 +1,6 @@
 """The fake engine steps all its sequences together, as vLLM does.
 
-In a job that no test has scripted, words in the prompt ask for faults:
+With no test's script, words in the prompt ask for faults:
 
     !fail:N    raises after N tokens          !invalid   is refused
     !die:N     kills the engine after N       !hang:N    freezes the engine after N
@@ -25,6 +25,7 @@ from tokenq_worker.engines.images import ImageDecoder, no_vision
 from tokenq_worker.engines.protocol import EngineDead, EngineInfo, Sent, Step, most_at_once
 from tokenq_worker.flags import read_flags
 
+_FAULT = re.compile(r"!(fail|die|hang):(\d+)")
 _UNSCRIPTED = Reply()
 _Ids = list[list[int]]
 """The tokens of each prompt."""
@@ -137,10 +138,10 @@ class FakeEngine:
         if self._options.script:
             async with self._asking:
                 reply = await replies.ask(self._options.script, job_id, request) or reply
+        elif "!invalid" in str(prompts[0]):
+            raise InvalidRequest("prompt: the script refuses it")
         if reply.refusal is not None:
             raise InvalidRequest(reply.refusal)
-        if reply is _UNSCRIPTED and "!invalid" in str(prompts[0]):
-            raise InvalidRequest("prompt: the script refuses it")
         ids = list(map(prompt_ids, prompts if self._options.fill else sizes.whole_prompts(request)))
         if self._options.max_model_len:
             sizes.check_context(request, ids, self._options.max_model_len)
@@ -199,7 +200,7 @@ class FakeEngine:
         sent: Mapping[int, Sent],
     ) -> Iterator[Step | None]:
         prompts, choices, count = prompts_of(request), [], 0
-        fault = reply is _UNSCRIPTED and re.search(r"!(fail|die|hang):(\d+)", str(prompts[0]))
+        fault = not self._options.script and _FAULT.search(str(prompts[0]))
         fault_kind, fault_at = (fault[1], int(fault[2])) if fault else ("", -1)
         spoken = None
         if reply is not _UNSCRIPTED or not (self._options.fill or request.ignore_eos):

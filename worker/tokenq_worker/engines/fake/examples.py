@@ -11,6 +11,8 @@ from urllib.parse import unquote
 
 import jsonschema_rs
 
+from tokenq_schemas.errors import InvalidRequest
+
 Schema = dict[str, Any]
 
 _TRIES = 50
@@ -58,7 +60,7 @@ def matching(pattern: str, dice: random.Random | None = None) -> str:
 
     try:
         return str(Xeger(dice or random.Random(0)).xeger(pattern))
-    except (re.error, KeyError, IndexError):
+    except (re.error, LookupError, ValueError):
         raise NoExample("regex") from None
 
 
@@ -66,7 +68,10 @@ def _validator(schema: Schema) -> jsonschema_rs.Validator:
     def refuse(uri: str) -> Any:
         raise ValueError("a schema may refer only to itself")
 
-    return jsonschema_rs.validator_for(schema, retriever=refuse)
+    try:
+        return jsonschema_rs.validator_for(schema, retriever=refuse)
+    except jsonschema_rs.ValidationError as error:
+        raise InvalidRequest(f"the schema is not valid: {error.message:.200}") from None
 
 
 class _Maker:
