@@ -1,6 +1,9 @@
 import base64
 import struct
 import zlib
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -17,8 +20,9 @@ PNG = saved(UPRIGHT)
 
 
 def decoded(data):
-    pixels = images.decode("field", data)
-    return Image.frombytes("RGB", pixels.size, pixels.rgb)
+    with TemporaryDirectory() as folder:
+        (file,) = images.unpack({"field": data}, Path(folder))
+        return images.take(images.decode(file))
 
 
 def distance(one, other):
@@ -112,21 +116,31 @@ def test_a_damaged_file_is_read_or_refused(name, share, noise, is_cut):
     at = int(share * len(FILES[name]))
     data = data_url(FILES[name][:at] + noise + (b"" if is_cut else FILES[name][at + len(noise) :]))
     try:
-        if images.count_pixels({"field": data}) < 10**6:
+        with mock.patch.object(limits, "MAX_IMAGE_PIXELS", 10**6):
             assert decoded(data).mode == "RGB"
     except InvalidRequest as error:
         assert str(error).startswith("field: the image")  # noqa: PT017
 
 
-def test_pixels_are_limited_by_their_headers():
-    assert images.count_pixels({"a": header_of(16320, 12240)}) < limits.MAX_IMAGE_PIXELS
+def test_pixels_are_limited_by_their_headers(tmp_path):
+    assert images.unpack({"a": header_of(16320, 12240)}, tmp_path)[0].pixels == 16320 * 12240
     with pytest.raises(InvalidRequest, match=rf"^b: .* 16320x12240 .* {limits.MAX_IMAGE_PIXELS}"):
-        images.count_pixels(dict.fromkeys("ab", header_of(16320, 12240)))
+        images.unpack(dict.fromkeys("ab", header_of(16320, 12240)), tmp_path)
     with pytest.raises(InvalidRequest, match=rf"^a: .* 1x9000 .* {limits.MAX_IMAGE_ASPECT} to 1"):
-        images.count_pixels({"a": header_of(1, 9000)})
+        images.unpack({"a": header_of(1, 9000)}, tmp_path)
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG"])
 def test_a_huge_image_is_scaled_down(monkeypatch, format):
     monkeypatch.setattr(images, "MOST_PIXELS", 96 * 64)
     assert distance(decoded(data_url(saved(UPRIGHT.resize((480, 320)), format))), UPRIGHT) < 5
+
+
+async def test_no_file_outlasts_its_job(tmp_path):
+    decoder = images.ImageDecoder(tmp_path)
+    chat = {"whole": data_url(PNG), "cut": data_url(PNG[:99])}
+    with pytest.raises(InvalidRequest, match=r"^cut: "):  # noqa: PT012
+        async with decoder.unpacked(chat) as files:
+            for file in files:
+                assert tmp_path in (await decoder.decode(file)).parents
+    assert list(tmp_path.iterdir()) == []

@@ -11,6 +11,8 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from io import BytesIO
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from PIL import AvifImagePlugin, Image, ImageOps, UnidentifiedImageError
 
@@ -36,16 +38,18 @@ _BUDGET = Budget(
 
 
 @dataclass(frozen=True, slots=True)
-class Pixels:
-    size: tuple[int, int]
-    rgb: bytes
+class ImageFile:
+    field: str
+    """Its place in the request."""
+    path: Path
     digest: bytes
-    """Of the file."""
+    pixels: int
 
 
 class ImageDecoder:
-    def __init__(self) -> None:
-        self._children = Subprocesses(_BUDGET)
+    def __init__(self, scratch: Path | None = None) -> None:
+        """Images pass through files in `scratch`. Through a pipe, a photo would stall the loop."""
+        self._scratch, self._children = scratch, Subprocesses(_BUDGET)
         self._small, self._large = asyncio.Semaphore(SMALL_JOBS), asyncio.Semaphore(LARGE_JOBS)
 
     @property
@@ -55,58 +59,76 @@ class ImageDecoder:
 
     async def warm_up(self) -> None:
         run = self._children.run
-        await asyncio.gather(*(run("", count_pixels, {}) for _ in range(QUICK_PROCESSES)))
+        await asyncio.gather(*(run("", unpack, {}, Path()) for _ in range(QUICK_PROCESSES)))
 
     @asynccontextmanager
-    async def room_for(self, images: Mapping[str, str]) -> AsyncIterator[None]:
+    async def unpacked(self, images: Mapping[str, str]) -> AsyncIterator[list[ImageFile]]:
         """Checks the headers of a job's images, and waits for its turn to hold their pixels."""
-        pixels = await self._children.run("messages", count_pixels, images)
-        async with self._large if pixels > MOST_PIXELS else self._small:
-            yield
+        with TemporaryDirectory(prefix="tokenq-images-", dir=self._scratch) as folder:
+            files = await self._children.run("messages", unpack, images, Path(folder))
+            is_large = sum(file.pixels for file in files) > MOST_PIXELS
+            async with self._large if is_large else self._small:
+                yield files
 
-    async def decode(self, field: str, data: str) -> Pixels:
-        return await self._children.run(field, decode, field, data)
+    async def decode(self, file: ImageFile) -> Path:
+        """Gives the path for `take`."""
+        return await self._children.run(file.field, decode, file)
+
+
+def take(decoded: Path) -> Image.Image:
+    """Reads in pieces, so on a thread it holds up no other."""
+    with Image.open(decoded, formats=["PPM"]) as image:
+        image.load()
+    decoded.unlink()
+    return image
 
 
 def no_vision(field: str) -> InvalidRequest:
     return InvalidRequest(f"{field}: is an image, and this model takes only text")
 
 
-def count_pixels(images: Mapping[str, str]) -> int:
+def unpack(images: Mapping[str, str], folder: Path) -> list[ImageFile]:
     """Reads only headers."""
-    total = 0
+    files: list[ImageFile] = []
     for field, data in images.items():
         with _blaming(field):
-            width, height = _open(_file_of(data)).size
-        total += width * height
+            width, height = _open(content := _file_of(data)).size
         named = f"{field}: the image has {width}x{height} pixels"
-        if total > limits.MAX_IMAGE_PIXELS:
+        if width * height + sum(file.pixels for file in files) > limits.MAX_IMAGE_PIXELS:
             most = limits.MAX_IMAGE_PIXELS
             raise InvalidRequest(f"{named}; the limit is {most} for a chat's images together")
         if max(width, height) > limits.MAX_IMAGE_ASPECT * min(width, height):
             raise InvalidRequest(f"{named}; the limit is a shape of {limits.MAX_IMAGE_ASPECT} to 1")
-    return total
+        (path := folder / str(len(files))).write_bytes(content)
+        files.append(ImageFile(field, path, sha256(content).digest(), width * height))
+    return files
 
 
-def decode(field: str, data: str) -> Pixels:
-    """As a viewer shows it on a white page. Of an animation, the first frame."""
-    with _blaming(field):
-        file = _file_of(data)
-        image = _open(file)
-        image.draft(None, _fitted(image.size))  # a JPEG decodes at a fraction of its size
-        image.load()
-        with suppress(Exception):  # broken metadata, which viewers ignore too
-            ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith("I;16"):  # which `convert` would clip to white
-            image = image.convert("I").point(lambda value: value / 257)
-        mode = "RGBA" if image.has_transparency_data else "RGB"
-        image = image if image.mode == mode else image.convert(mode)
-        if image.width * image.height > MOST_PIXELS:
-            image = image.resize(_fitted(image.size), Image.Resampling.HAMMING)
-        if mode == "RGBA":
-            image, above = Image.new("RGB", image.size, "white"), image
-            image.paste(above, mask=above)
-        return Pixels(image.size, image.tobytes(), sha256(file).digest())
+def decode(file: ImageFile) -> Path:
+    content, decoded = file.path.read_bytes(), file.path.with_suffix(".ppm")
+    with _blaming(file.field):
+        image = _as_shown(_open(content))
+    image.save(decoded)
+    return decoded
+
+
+def _as_shown(image: Image.Image) -> Image.Image:
+    """By a viewer, on a white page. Of an animation, the first frame."""
+    image.draft(None, _fitted(image.size))  # a JPEG decodes at a fraction of its size
+    image.load()
+    with suppress(Exception):  # broken metadata, which viewers ignore too
+        ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith("I;16"):  # which `convert` would clip to white
+        image = image.convert("I").point(lambda value: value / 257)
+    mode = "RGBA" if image.has_transparency_data else "RGB"
+    image = image if image.mode == mode else image.convert(mode)
+    if image.width * image.height > MOST_PIXELS:
+        image = image.resize(_fitted(image.size), Image.Resampling.HAMMING)
+    if mode == "RGB":
+        return image
+    page = Image.new("RGB", image.size, "white")
+    page.paste(image, mask=image)
+    return page
 
 
 def _file_of(data: str) -> bytes:
@@ -115,7 +137,7 @@ def _file_of(data: str) -> bytes:
 
 
 def _open(file: bytes) -> Image.Image:
-    Image.MAX_IMAGE_PIXELS = None  # `count_pixels` has the limit
+    Image.MAX_IMAGE_PIXELS = None  # `unpack` has the limit
     AvifImagePlugin.DEFAULT_MAX_THREADS = 1
     try:
         return Image.open(BytesIO(file), formats=FORMATS)

@@ -171,9 +171,9 @@ class FakeEngine:
         """Refuses the images that a real engine would."""
         if self._options.text_only:
             raise no_vision(next(iter(images)))
-        async with self._decoder.room_for(images):
-            for field, data in images.items():
-                await self._decoder.decode(field, data)
+        async with self._decoder.unpacked(images) as files:
+            for file in files:
+                await self._decoder.decode(file)
 
     def _play(
         self, job_id: str, request: Request, ids: _Ids, reply: Reply, sent: Mapping[int, Sent]

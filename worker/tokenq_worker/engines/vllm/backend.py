@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import AsyncGenerator
 from copy import copy
 from functools import cached_property, partial
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -69,7 +70,7 @@ def _kind_of(model: Any) -> Kind:
 
 
 class Backend:
-    def __init__(self, args: Namespace) -> None:
+    def __init__(self, args: Namespace, scratch: Path) -> None:
         """Blocks until the model is loaded. Call it on a thread that has no event loop."""
         usage = UsageContext.OPENAI_API_SERVER  # others get far smaller batches on a GPU
         config = AsyncEngineArgs.from_cli_args(args).create_engine_config(usage)
@@ -98,7 +99,7 @@ class Backend:
 
         self.model_config = model = self.llm.model_config
         self.tokenizer = tokenizer = self.llm.renderer.tokenizer
-        self.images = ImageDecoder()
+        self.images = ImageDecoder(scratch)
         processor = self.llm.renderer.mm_processor
         most = processor.info.allowed_mm_limits if processor else {}
         self.has_vision = bool(most.get("image") or most.get("vision_chunk"))

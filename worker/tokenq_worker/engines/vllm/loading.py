@@ -54,7 +54,7 @@ def _start(model: str, flags: Sequence[str], reaper: Reaper) -> "VllmEngine":
             from tokenq_worker.engines.vllm.flags import parse_flags
         except ModuleNotFoundError as error:
             raise BadEngineFlags(f"{error}: install tokenq[gpu] or tokenq[cpu]") from error
-        engine = VllmEngine(Backend(parse_flags(model, flags)), reaper)
+        engine = VllmEngine(Backend(parse_flags(model, flags), reaper.scratch), reaper)
     gc.freeze()  # or each full collection would stop the loop to walk all that vLLM imported
     return engine
 

@@ -8,15 +8,15 @@ from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from hashlib import sha256
 from io import BytesIO
+from pathlib import Path
 from typing import Any
 
-from PIL import Image
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.utils.mistral import is_mistral_tokenizer
 
 from tokenq_schemas.errors import InvalidRequest, context_overflow
 from tokenq_schemas.requests import GenerationRequest
-from tokenq_worker.engines.images import LARGE_JOBS, SMALL_JOBS, Pixels, no_vision
+from tokenq_worker.engines.images import LARGE_JOBS, SMALL_JOBS, no_vision, take
 from tokenq_worker.engines.vllm import refusals
 from tokenq_worker.engines.vllm.backend import Backend
 from tokenq_worker.engines.vllm.streams import off_loop
@@ -37,13 +37,14 @@ async def image_parts(backend: Backend, request: GenerationRequest) -> AsyncIter
     if not backend.has_vision:
         raise no_vision(next(iter(images)))
     parts: dict[str, dict[str, Any]] = {}
-    async with backend.images.room_for(images):
+    async with backend.images.unpacked(images) as files:
         tokens = 0
-        for field, data in images.items():
+        for (field, data), file in zip(images.items(), files, strict=True):
             if data not in parts:
-                pixels = await backend.images.decode(field, data)
-                make = partial(_part, backend, pixels, request.cache_salt)
-                parts[data] = await off_loop(make, THREADS)
+                # Its key in the caches of the processor and the encoder, which take no salt.
+                key = sha256(file.digest + (request.cache_salt or "").encode()).hexdigest()
+                make = partial(_part, backend, await backend.images.decode(file))
+                parts[data] = await off_loop(make, THREADS) | {"uuid": key}
             # A processor may blow each up to 50 MB, and vLLM checks the length only after all.
             if len(images) > _FEW_IMAGES:
                 tokens += await _count_tokens(backend, field, parts[data])
@@ -67,16 +68,14 @@ def keeping_images(request: GenerationRequest) -> Iterator[None]:
         ) from None
 
 
-def _part(backend: Backend, pixels: Pixels, salt: str | None) -> dict[str, Any]:
-    """`uuid` is its key in the caches of the processor and the encoder, which no salt divides."""
-    key = {"uuid": sha256(pixels.digest + (salt or "").encode()).hexdigest()}
-    image = Image.frombytes("RGB", pixels.size, pixels.rgb)
+def _part(backend: Backend, decoded: Path) -> dict[str, Any]:
+    image = take(decoded)
     if not is_mistral_tokenizer(backend.tokenizer):
-        return {"type": "image_pil", "image_pil": image} | key
+        return {"type": "image_pil", "image_pil": image}
     file = BytesIO()  # that tokenizer reads the messages itself, and knows only OpenAI's parts
     image.save(file, "BMP")
     url = f"data:image/bmp;base64,{base64.b64encode(file.getbuffer()).decode()}"
-    return {"type": "image_url", "image_url": {"url": url}} | key
+    return {"type": "image_url", "image_url": {"url": url}}
 
 
 async def _count_tokens(backend: Backend, field: str, part: dict[str, Any]) -> int:
