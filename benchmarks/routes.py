@@ -18,6 +18,7 @@ PROMPT_TOKENS = 64
 
 def run(bench):
     responses(bench)
+    messages(bench)
     rerank(bench)
     images(bench)
 
@@ -40,6 +41,21 @@ def responses(bench):
     finally:  # other benchmarks share the site
         archiver.stop(30)
         site.client.forget_archive()
+
+
+def messages(bench):
+    """`vllm serve` takes no `ignore_eos` here, but a greedy one-layer model does not end."""
+
+    async def ask(http, prompt, tokens, stream):
+        chat = [{"role": "user", "content": prompt}]
+        body = {"messages": chat, "max_tokens": tokens, "temperature": 0}
+        if not stream:
+            return (await http.answer(body, "messages"))["usage"]["output_tokens"]
+        events = [event async for event in http.events(body | {"stream": True}, "messages")]
+        return events[-2]["usage"]["output_tokens"]
+
+    generating(bench, "/v1/messages, streamed", partial(ask, stream=True))
+    generating(bench, "/v1/messages, whole", partial(ask, stream=False))
 
 
 def generating(bench, label, ask):

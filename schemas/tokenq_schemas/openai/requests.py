@@ -22,6 +22,7 @@ _NATIVE_ONLY = frozenset({"job_id", "idempotency_key", "formatter", "outputs", "
 _TIERS: dict[str | None, Priority] = {
     "priority": "interactive",
     "fast": "interactive",
+    "ultrafast": "interactive",
     "flex": "batch",
 }
 
@@ -46,8 +47,10 @@ class Dialect(BaseModel):
 
     priority: Priority | int | None = None
     """A name or, as in vLLM, a number: below 0 is `interactive` and above 0 is `batch`."""
-    service_tier: Literal["auto", "default", "flex", "scale", "priority", "fast"] | None = None
-    """Without `priority`: `priority` and `fast` are `interactive`, and `flex` is `batch`."""
+    service_tier: (
+        Literal["auto", "default", "flex", "scale", "priority", "fast", "ultrafast"] | None
+    ) = None
+    """Without `priority`: `flex` is `batch`, and `priority` and faster ones are `interactive`."""
     store: bool | None = None
     """When false, the job is deleted as soon as it is answered."""
     user: str | None = None

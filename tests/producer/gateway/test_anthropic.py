@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from harness.gateway import Gateway, data_of
 from harness.processes import wait_until
 from harness.stack import MODEL
+from tokenq import JobNotFound
 from tokenq_worker.engines.fake import expected_text
 
 HI = [{"role": "user", "content": "Hi"}]
@@ -132,6 +133,15 @@ def test_an_image(claude, fake):
     image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}}
     claude.messages.create(**ASK | {"messages": [{"role": "user", "content": [image]}]})
     assert list(fake.submitted[0].images.values()) == [data]
+
+
+def test_a_count_generates_nothing_and_leaves_no_job(claude, fake):
+    chat = {"model": "fake", "messages": [{"role": "user", "content": "Hi " * 50}]}
+    raw = claude.messages.with_raw_response.count_tokens(**chat)
+    with pytest.raises(JobNotFound):
+        fake.client.job(raw.headers["x-job-id"]).status()
+    answer = claude.messages.create(**chat, max_tokens=1)
+    assert raw.parse().input_tokens == answer.usage.input_tokens > 1
 
 
 def test_models(gateway):

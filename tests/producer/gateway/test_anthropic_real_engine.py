@@ -80,7 +80,9 @@ def test_a_full_context_ends_the_answer_and_a_longer_prompt_is_refused_but_count
         return [{"role": "user", "content": " a" * words}]
 
     template = real.count_tokens(model=CHAT_MODEL, messages=chat(CONTEXT)).input_tokens - CONTEXT
-    answer = real.create(messages=chat(CONTEXT - template - 1), **GREEDY)
-    assert (answer.stop_reason, answer.usage.output_tokens) == ("model_context_window_exceeded", 1)
+    answer = real.create(
+        messages=chat(CONTEXT - template - 3), **GREEDY | {"extra_body": {"ignore_eos": True}}
+    )
+    assert (answer.stop_reason, answer.usage.output_tokens) == ("model_context_window_exceeded", 3)
     with pytest.raises(anthropic.BadRequestError, match=f"{CONTEXT} tokens .* prompt is too long"):
         real.create(messages=chat(CONTEXT - template), stream=True, **GREEDY)

@@ -68,6 +68,7 @@ def test_a_message_is_taken_as_meant_but_not_by_the_native_api(sent, meant):
         ({"verbosity": "low", "prompt_cache_options": {"mode": "implicit"}}, {}),
         ({"prediction": {"type": "content", "content": "Hello."}}, {}),
         ({"service_tier": "fast"}, {"priority": "interactive"}),
+        ({"service_tier": "ultrafast"}, {"priority": "interactive"}),
         ({"tools": [F | CACHED | {"function": {"name": "f", "x": 1}}]}, {"tools": [F]}),
         ({"tools": [F], "tool_choice": F | CACHED}, {"tools": [F], "tool_choice": F}),
         ({"tool_choice": "auto"}, {}),
