@@ -16,7 +16,9 @@ def run(bench):
 
     def compare(label, load, target, long=True, **smoke):
         load = partial(load, **smoke if bench.smoke else {})
-        figures = bench.measure(partial(load, gateway), partial(load, server), long=long)
+        figures = bench.measure(
+            partial(load, gateway), partial(load, server), long=long, level=not long
+        )
         add_rows(bench, label, "vllm serve", figures, target)
 
     few = {"count": 2, "turns": 2}

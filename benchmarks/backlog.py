@@ -78,15 +78,15 @@ def documents(bench):
 def run(bench):
     site, server = bench.engines.pair(SMALL_CACHE)
 
-    def measure(shape, count, *senders, long=False):
+    def measure(shape, count, *senders, **how):
         load = partial(shuffled, shape, count)
-        return bench.measure(*(partial(jobs_per_second, load, s) for s in senders), long=long)
+        return bench.measure(*(partial(jobs_per_second, load, s) for s in senders), **how)
 
     for label, shape, count in (
         ("Nothing shared", unrelated, bench.size(16, 2)),
         ("Everything fits the cache", retrieval, bench.size(2, 1)),
     ):
-        ours, peer = measure(shape, count, site.queue.send_batch, server.send_all)
+        ours, peer = measure(shape, count, site.queue.send_batch, server.send_all, level=True)
         bench.add(label, "jobs/s", ours, "vllm serve", peer, target=0.97)
 
     senders = site.queue.send_batch, server.send_all, site.queue.send_singly

@@ -47,13 +47,15 @@ class Bench(ExitStack):
     def size(self, full, smoke):
         return smoke if self.smoke else full
 
-    def measure(self, *sides, long=False):
+    def measure(self, *sides, long=False, level=False):
         """For each side, the figures that it returned when called with a seeded `Random`.
 
         The sides take turns, in an order that flips, and get equal seeds in each repeat. A first
-        round warms them up, unless they are `long`; those get two thirds of the repeats.
+        round warms them up, unless they are `long`; those get two thirds of the repeats. Sides that
+        should be `level` get three times as many, as one run's noise is as large as their margin.
         """
         repeats = max(2 * self.repeats // 3, 1) if long else self.repeats
+        repeats *= 3 if level and not self.smoke else 1
         figures = [[] for _ in sides]
         turns = list(zip(sides, figures, strict=True))
         for repeat in range(0 if long else -1, repeats):

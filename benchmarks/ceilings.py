@@ -86,6 +86,7 @@ def depth(bench):
             for done in range(0, missing, 50_000):
                 chosen = random.choices(documents, k=min(missing - done, 50_000))
                 client.submit_many(loads.exactly(1, prompt=document) for document in chosen)
+            [model] = client.models()  # the worker has gone on meanwhile
             return model.counts.get("completed", 0)
 
         client.register_model(MODEL)
