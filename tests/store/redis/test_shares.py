@@ -50,12 +50,11 @@ def test_a_refused_prompt_leaves_neither_debt_nor_credit(fleet, before, after):
 
 
 def test_shares_outlast_their_key(fleet, stack):
-    backlog(fleet, "ab", 800)
+    backlog(fleet, "ab", 200)
     start(fleet, 2)
     fleet.claimers["w"].charges["normal"].update(a=10**6, b=10**6)
     start(fleet, 20)
     fleet.store.redis.delete(f"{stack.prefix}:served:normal:m")
-    start(fleet, 700)  # each has its most credit
     assert is_even(start(fleet, 100))
 
 

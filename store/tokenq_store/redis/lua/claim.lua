@@ -102,17 +102,34 @@ local function try(queue, choice, least, waiting)
   return 'started'
 end
 
+-- Tries the job that is next, or else a turn whose place is kept. Returns what `try` does.
+local function try_next(queue, pools, least, waiting, next_turn)
+  local choice = not least.is_fresh and next_turn(least) or next_job(ask, queue, pools, least)
+  if not choice then -- its line was removed behind our back
+    remove_from_line(queue, least.pool, least.name, '')
+    return 'skipped'
+  end
+  local outcome = try(queue, choice, least, waiting)
+  choice = outcome == 'held' and next_turn(least)
+  if choice then
+    held = false
+    return try(queue, choice, least, waiting)
+  end
+  return outcome
+end
+
 -- Returns whether jobs that this worker could take are left waiting.
 local function claim_from(queue, pools, waiting)
   local next_turn = turns_in(ask, queue, pools, seen)
   -- One worker's share at a time, so that a burst spreads over the idle ones.
   local share = math.min(math.ceil(waiting / math.max(fleet_size, 1)), ask.most_jobs - #claims)
   local may_take_over = fleet_size > 1 or redis.call('EXISTS', key('routed', queue.name)) == 1
-  while true do
+  local outcome
+  repeat
     local least = least_served(queue, pools)
     if not has_room(queue.priority) then
       return least
-    elseif not has_budget() or (least and share <= 0) then
+    elseif outcome == 'later' or not has_budget() or (least and share <= 0) then
       look_again = 0
       return true
     end
@@ -120,26 +137,13 @@ local function claim_from(queue, pools, waiting)
     may_take_over = may_take_over and wait == 0
     if wait ~= 0 and not least then
       return wait and look_again_in(wait)
-    elseif wait ~= 0 then
-      local choice = not least.is_fresh and next_turn(least) or next_job(ask, queue, pools, least)
-      local outcome = choice and try(queue, choice, least, waiting)
-      if outcome == 'held' then
-        choice = next_turn(least)
-        if not choice then
-          return true
-        end
-        held, outcome = false, try(queue, choice, least, waiting)
-      end
-      if not choice then -- its line was removed behind our back
-        remove_from_line(queue, least.pool, least.name, '')
-      elseif outcome == 'later' then
-        look_again = 0
-        return true
-      elseif outcome == 'started' then
-        share, waiting = share - 1, waiting - 1
-      end
     end
-  end
+    outcome = wait ~= 0 and try_next(queue, pools, least, waiting, next_turn)
+    if outcome == 'started' then
+      share, waiting = share - 1, waiting - 1
+    end
+  until outcome == 'held'
+  return true
 end
 
 local function isolate(queue, pools)

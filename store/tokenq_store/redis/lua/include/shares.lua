@@ -19,16 +19,18 @@ local function backlog_of(queue, pool)
   return key('backlog', queue.name .. '\n' .. pool)
 end
 
--- A script works on copies, until `save_shares`.
+-- A script works on copies, until `save_shares`. If the key expired while jobs waited, the backlog
+-- still has the scores.
 local function served(queue, tenant)
   if not queue.served[tenant] then
-    local stored = tonumber(redis.call('ZSCORE', key('served', queue.name), tenant))
-    if tenant ~= CLOCK then
-      stored = math.max(stored or 0, served(queue, CLOCK) - MOST_CREDIT)
-    elseif not stored then -- it may have expired while jobs waited
-      stored = math.max(redis.call('ZRANGE', backlog_of(queue, ''), -1, -1, 'WITHSCORES')[2] or 0, 0)
+    local backlog = backlog_of(queue, '')
+    local stored = redis.call('ZSCORE', key('served', queue.name), tenant)
+    if tenant == CLOCK then
+      queue.served[CLOCK] = math.max(stored or redis.call('ZRANGE', backlog, -1, -1, 'WITHSCORES')[2] or 0, 0)
+    else
+      queue.served[tenant] =
+        math.max(stored or redis.call('ZSCORE', backlog, tenant) or 0, served(queue, CLOCK) - MOST_CREDIT, 0)
     end
-    queue.served[tenant] = stored
   end
   return queue.served[tenant]
 end
