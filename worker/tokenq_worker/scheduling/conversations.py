@@ -124,16 +124,15 @@ class Conversations:
         return True
 
     def cache_room(self) -> CacheRoom | None:
-        """None if jobs need not fit. Until the first ones have ended, they may be conversations."""
+        """None if jobs need not fit."""
         self._lapse()
-        pauses = self._pauses
-        if not (pauses.horizon and (pauses.pays or self._is_probing)):
+        if not self._keeps_places:
             return None
         is_crowded = self._tenants.total() > len(self._tenants)
         return CacheRoom(
             self._size,
             self._free if self._tenants else self._size,
-            pauses.pays,
+            self._pauses.pays,
             self._size * _HEADROOM,
             self._scale,
             self._per_sequence,
@@ -155,6 +154,11 @@ class Conversations:
         ends = [self._kept_until(context) for context in islice(self._kept, 1)]
         ends += [self._probe_until] if self._probe_until > now else []
         return min(ends) - now if ends else None
+
+    @property
+    def _keeps_places(self) -> bool:
+        """Until the first jobs of a load have ended, they may be conversations."""
+        return self._pauses.horizon > 0 and (self._pauses.pays or self._is_probing)
 
     @property
     def _per_sequence(self) -> float:
@@ -193,7 +197,8 @@ class Conversations:
             self._is_probing = False
 
     def _kept_until(self, context: Context) -> float:
-        return max(context.ended + self._pauses.wait, self._probe_until)
+        wait = self._pauses.wait if self._keeps_places else 0
+        return max(context.ended + wait, self._probe_until)
 
     def _lapse(self) -> float:
         """Brings the places up to date. Returns the time."""

@@ -52,6 +52,10 @@ GAINS = {
 NO_LOSS = {
     "nothing shared": (lambda random: sharing(questions(random, 60, 1), 16), {}),
     "long answers": (lambda random: at_once(questions(random, 20, 1, max_tokens=96)), {}),
+    "one caller with long prompts": (
+        lambda random: sharing(questions(random, 12, 1, 5000), 1),
+        {},
+    ),
     "all fits": (lambda random: agents(random, 4), {}),
     "people who pause": (lambda random: agents(random, 20, turns=4, pause=10), {}),
     "agents that mostly write": (lambda random: agents(random, 12, 3, 400, tokens=256), {}),
@@ -71,6 +75,12 @@ def test_loads_that_outgrow_the_cache_gain(queue, name, seed):
 def test_other_loads_lose_nothing(queue, name, seed):
     load, sizes = NO_LOSS[name]
     assert speed_up(queue, load, seed, **sizes) >= 0.97
+
+
+def test_agents_gain_as_much_straight_after_chats_that_pause(queue):
+    fresh, used = queue(), queue()
+    used.run(agents(Random(0), 12, turns=3, pause=10))
+    assert fresh.run(agents(Random(1), 16)) / used.run(agents(Random(1), 16)) >= 0.97
 
 
 @seeds
