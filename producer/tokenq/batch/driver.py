@@ -155,7 +155,8 @@ class Driver:
                 break
             self._measure()
             yield
-            self._submit_some()
+            if self._window.free() >= min(_ROWS_PER_SUBMIT, self._window.share // 2):
+                self._submit_some()  # in bulk, as each costs a write to the ledger
         if seen < len(numbers):
             self._rover = self._rover + PAGE if seen <= self._rover < len(numbers) - PAGE else seen
             self._look_at(numbers[self._rover : self._rover + PAGE])
