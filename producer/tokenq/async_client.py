@@ -92,6 +92,12 @@ class AsyncClient(BaseClient, AsyncTenantMethods):
     async def forget_model(self, name: str) -> None:
         await self.run(models.forget(name))
 
+    async def pause_model(self, name: str) -> str:
+        return await self.run(models.set_paused(name, True))
+
+    async def resume_model(self, name: str) -> str:
+        return await self.run(models.set_paused(name, False))
+
     async def close(self) -> None:
         if link := self._links.pop(asyncio.get_running_loop(), None):
             store, subscriber = link

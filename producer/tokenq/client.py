@@ -112,6 +112,17 @@ class Client(BaseClient, TenantMethods):
         """Stop accepting jobs for a model or adapter that has no workers and no jobs."""
         self.run(models.forget(name))
 
+    def pause_model(self, name: str) -> str:
+        """Start no more of a model's jobs. Running ones finish, and new ones are accepted.
+
+        An adapter or a served name stands for its whole model, which is returned.
+        """
+        return self.run(models.set_paused(name, True))
+
+    def resume_model(self, name: str) -> str:
+        """Undo `pause_model`."""
+        return self.run(models.set_paused(name, False))
+
     def close(self) -> None:
         if link := self._links.pop(os.getpid(), None):
             store, subscriber = link

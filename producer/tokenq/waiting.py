@@ -5,7 +5,7 @@ import time
 from tokenq_schemas import errors
 from tokenq_schemas.settings import Settings
 from tokenq_store.redis.connection import DISK_FULL
-from tokenq_store.redis.records import NOBODY_HAS_IT
+from tokenq_store.redis.records import NOBODY_HAS_IT, QUEUE_PAUSED
 
 
 class WaitLimit:
@@ -19,17 +19,19 @@ class WaitLimit:
         self._alone_since: float | None = None
         self._disk_full_since: float | None = None
         self._advice = ""
+        self._is_paused = False
 
     @property
     def no_worker(self) -> str | None:
-        """What to tell the user, if no worker is up."""
-        return self._advice if self._alone_since else None
+        """What to tell the user, if no worker is up or may take the job."""
+        return self._advice if self._alone_since or self._is_paused else None
 
     def restart(self) -> None:
         self._since = time.monotonic()
 
     def saw_progress(self) -> None:
         self._alone_since = self._disk_full_since = None
+        self._is_paused = False
 
     def saw_workers(self, model: str, count: int) -> None:
         """A count of -1 means that Redis's disk is full."""
@@ -38,6 +40,10 @@ class WaitLimit:
         if count == NOBODY_HAS_IT:
             self._advice = f"no worker of {model} has its adapter, formatter or webhook; start one"
             count = 0
+        self._is_paused = count == QUEUE_PAUSED
+        if self._is_paused:  # on purpose, so the wait goes on, also with no worker up
+            self._advice = f"its model is paused until `tokenq resume {model}`"
+            count = 1
         self._alone_since = None if count else self._alone_since or now
         self._disk_full_since = None if count >= 0 else self._disk_full_since or now
 

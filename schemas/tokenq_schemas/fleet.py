@@ -38,6 +38,8 @@ class ModelStatus(Record):
     workers: list[WorkerReport]
     counts: dict[str, int]
     """Jobs by how they ended, and hand-backs by reason, since the model was registered."""
+    paused: bool = False
+    """If so, jobs are accepted and none starts."""
 
     @property
     def context(self) -> int | None:

@@ -24,7 +24,7 @@ from tokenq_schemas.errors import (
 )
 from tokenq_schemas.events import Failure, State
 from tokenq_schemas.requests import kind_in
-from tokenq_store.redis.records import NOBODY_HAS_IT
+from tokenq_store.redis.records import NOBODY_HAS_IT, QUEUE_PAUSED
 
 _ROWS_PER_SUBMIT = 1000
 _BYTES_PER_SUBMIT = 8 * 1024 * 1024
@@ -32,6 +32,7 @@ _MOST_LOSSES = 3
 _LOST = Failure(code="lost", message="its result kept vanishing: raise TOKENQ_RESULT_TTL")
 _RATE_SECONDS = 60
 _LONGEST_WAIT = 5  # seconds before a refused submit is tried again, as a limit may be raised
+_HELD_UP = 0, NOBODY_HAS_IT, QUEUE_PAUSED
 _PASSING = LimitReached, QueueFull
 _NEEDS_SOMEONE = BudgetSpent, NotAllowed, RedisFull, UnknownModel
 
@@ -176,7 +177,7 @@ class Driver:
             self._window.release(number)
             self._submit_at = 0  # there is room now
         present = [record for record in records.values() if record]
-        if done or any(record.workers not in (0, NOBODY_HAS_IT) for record in present):
+        if done or any(record.workers not in _HELD_UP for record in present):
             self._limit.saw_progress()
         elif present:
             self._limit.saw_workers(present[0].fields["base"], present[0].workers)

@@ -30,6 +30,8 @@ _COMMANDS = {
     "tenant": ("tenants", "Register tenants, and manage their keys and limits."),
     "usage": ("usage", "Print tokens by day, tenant and model."),
     "register": ("models", "Accept jobs for a model before its first worker starts."),
+    "pause": ("models", "Start no more of a model's jobs, but go on accepting them."),
+    "resume": ("models", "Start a paused model's jobs again."),
     "forget": ("models", "Stop accepting jobs for a model."),
 }
 

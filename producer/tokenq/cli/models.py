@@ -41,6 +41,18 @@ def forget(model: Model, as_json: AsJson = False, redis_url: RedisUrl = None) ->
     _report(model, "forgotten", as_json)
 
 
+def pause(model: Model, as_json: AsJson = False, redis_url: RedisUrl = None) -> None:
+    """Start no more of a model's jobs. Running ones finish, and new ones are accepted."""
+    with connect(redis_url) as client:
+        _report(client.pause_model(model), "paused", as_json)
+
+
+def resume(model: Model, as_json: AsJson = False, redis_url: RedisUrl = None) -> None:
+    """Start a paused model's jobs again."""
+    with connect(redis_url) as client:
+        _report(client.resume_model(model), "resumed", as_json)
+
+
 def _report(model: str, status: str, as_json: bool) -> None:
     if as_json:
         write_json(json.dumps({"model": model, "status": status}))

@@ -120,6 +120,8 @@ def fleet(models: Sequence[ModelStatus]) -> RenderableType:
 def _model(model: ModelStatus) -> Iterable[RenderableType]:
     facts = [model.kind or "never loaded", *(f"also {alias}" for alias in model.aliases)]
     yield Text.assemble((one_line(model.name), "bold"), "  ", one_line(", ".join(facts)))
+    if model.paused:
+        yield Text(f"  Paused  until `tokenq resume {one_line(model.name)}`", style="yellow")
     yield Text("  Queued  " + ", ".join(_queue(name, model.queues[name]) for name in PRIORITIES))
     ended = {name: n for name, n in sorted(model.counts.items()) if name in tuple(State)}
     handed_back = {name: n for name, n in sorted(model.counts.items()) if name not in ended}

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from tokenq_schemas.errors import InvalidRequest, TokenqError
 from tokenq_schemas.fleet import ModelStatus, QueueStatus, WorkerReport
 from tokenq_schemas.requests import PRIORITIES, Kind
+from tokenq_store.redis import refusals
 from tokenq_store.redis.scripts import Call, Operation
 
 IfTaken = Literal["refuse", "skip", "move"]
@@ -25,8 +26,9 @@ def overview() -> Operation[list[ModelStatus]]:
             },
             workers=sorted(map(WorkerReport.model_validate_json, reports), key=lambda w: w.name),
             counts=_pairs(counts),
+            paused=bool(paused),
         )
-        for name, kind, queues, reports, counts in models
+        for name, kind, queues, reports, counts, paused in models
     ]
 
 
@@ -41,6 +43,14 @@ def register(
     if taken and if_taken != "skip":
         raise InvalidRequest(_describe_clash(model, *taken[0]))
     return dict(taken)
+
+
+def set_paused(name: str, paused: bool) -> Operation[str]:
+    """Returns the model that has this name, as all its names share one queue."""
+    reply = yield Call("pause", name, "pause" if paused else "resume")
+    if reply[0] != "done":
+        raise refusals.error_of(reply)
+    return str(reply[1])
 
 
 def forget(name: str) -> Operation[None]:

@@ -19,6 +19,8 @@ PROGRESS_TOKENS = 4
 """For each choice. A job that adds so many is not what killed its engine."""
 NOBODY_HAS_IT = -2
 """In place of a count of workers: those that are up lack something that the job names."""
+QUEUE_PAUSED = -3
+"""In place of a count of workers: the job waits for its model to be resumed."""
 
 INFO_FIELDS = (
     "format",  # the version of this layout that a reader must know

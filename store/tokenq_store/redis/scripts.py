@@ -38,6 +38,7 @@ _CONSTANTS = {
     "GROWTH": prefixes.GROWTH,
     "PROGRESS_TOKENS": records.PROGRESS_TOKENS,
     "NOBODY_HAS_IT": records.NOBODY_HAS_IT,
+    "QUEUE_PAUSED": records.QUEUE_PAUSED,
     "LOADING": keys.LOADING,
 }
 """What both Python and Lua need. In a script, each name is replaced by its value."""

@@ -105,12 +105,14 @@ def _of_fleet(models: list[ModelStatus]) -> list[Metric]:
     age = GaugeMetricFamily(
         "tokenq_queue_oldest_age_seconds", "The wait of the first in line.", labels=by_queue
     )
+    paused = GaugeMetricFamily("tokenq_queue_paused", "1 while it is paused.", labels=["model"])
     workers = GaugeMetricFamily("tokenq_workers", "Live workers.", labels=["model", "phase"])
     ended = CounterMetricFamily("tokenq_jobs", "Jobs that ended.", labels=["model", "status"])
     recovered = CounterMetricFamily(
         "tokenq_recoveries", "Running jobs that went back to the queue.", labels=["model", "reason"]
     )
     for model in models:
+        paused.add_metric([model.name], model.paused)
         for priority, queue in model.queues.items():
             depth.add_metric([model.name, priority], queue.depth)
             age.add_metric([model.name, priority], queue.oldest_age)
@@ -119,4 +121,4 @@ def _of_fleet(models: list[ModelStatus]) -> list[Metric]:
         # Zeros too, or `increase` would miss the first of each.
         for name, count in (dict.fromkeys([*_OUTCOMES, *_HAND_BACKS], 0) | model.counts).items():
             (ended if name in _OUTCOMES else recovered).add_metric([model.name, name], count)
-    return [depth, age, workers, ended, recovered]
+    return [depth, age, paused, workers, ended, recovered]

@@ -199,7 +199,7 @@ for _, priority in ipairs(PRIORITIES) do
     correct_charge(queue, tenant, tokens, waiting == 0 or count_waiting(queue, tenant) == waiting, pools)
   end
   -- No lower priority starts while a higher one waits.
-  if pools[1] and is_open and not left_waiting then
+  if pools[1] and is_open and not left_waiting and not is_paused(model) then
     if not holds_higher then
       isolate(queue, suspects)
     end

@@ -44,6 +44,7 @@ if not kind then
   return 'forgotten'
 end
 redis.call('HDEL', key('models'), model)
+redis.call('HDEL', key('paused'), model)
 redis.call('DEL', key('counts', model), key('offered', model))
 local aliases = redis.call('HGETALL', key('aliases'))
 for i = 1, #aliases, 2 do

@@ -65,6 +65,10 @@ local function load(id, ...)
   return job
 end
 
+local function is_paused(model)
+  return redis.call('HEXISTS', key('paused'), model) == 1
+end
+
 -- -1 while Redis's disk is full, as workers cannot say then that they are alive.
 local function count_workers(model)
   return config.disk_full and -1 or redis.call('ZCOUNT', key('workers', model), now, '+inf')

@@ -57,6 +57,9 @@ local function count_workers_for(job, of_model)
   local function is_offered(need)
     return (tonumber(redis.call('ZSCORE', key('offered', job.base), need)) or 0) >= now
   end
+  if (of_model == 0 or of_model > 0 and job.pool) and is_paused(job.base) then
+    return QUEUE_PAUSED
+  end
   for need in (of_model > 0 and job.pool or ''):gmatch(NEED) do
     if not (is_offered(need) or is_offered(LOADING)) then
       return NOBODY_HAS_IT
