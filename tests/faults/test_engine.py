@@ -8,6 +8,7 @@ import pytest
 from harness import models
 from harness.processes import is_running, wait_until
 from tests.support.streams import check_stream, take_tokens
+from tests.support.webhooks import receiving
 
 pytestmark = pytest.mark.engine
 GREEDY = {"temperature": 0, "max_tokens": 60, "ignore_eos": True}
@@ -22,8 +23,41 @@ def wait_until_gone(processes):
     wait_until(lambda: not any(map(is_running, processes)), timeout=10)
 
 
-def test_kill_9_mid_stream_gives_the_undisturbed_text(real_stack):
-    client, survivor = real_stack.client, real_stack.shared_worker
+@pytest.fixture(scope="module")
+def newcomer(real_stack):
+    """Beside the shared worker: with a formatter and a webhook, and without its adapter."""
+    with receiving() as receiver:
+        hooks = {"webhooks": {"new-hook": receiver.url}, "webhook_secret": receiver.secret}
+        worker = real_stack.real_worker(
+            models.CHAT_MODEL,
+            *models.CHAT_FLAGS,
+            lease=3,
+            formatters=["tests.support.formatters"],
+            **hooks,
+        )
+        yield worker
+        worker.kill()
+
+
+def test_in_a_rolling_deploy_jobs_wait_for_the_worker_that_has_their_names(real_stack, newcomer):
+    client, old = real_stack.client, real_stack.shared_worker
+    brief = {"prompt": "a", "max_tokens": 1}
+    for able, other, needs in (
+        (old, newcomer, [{"model": models.ADAPTER}]),
+        (newcomer, old, [{"formatter": "marks"}, {"webhook": "new-hook"}]),
+    ):
+        able.signal(signal.SIGSTOP)  # so that the other meets them all
+        try:
+            jobs = client.submit_many(brief | need for need in needs * 3)
+            assert client.submit(brief).result(60).runs[-1].worker == other.name
+            assert {job.status() for job in jobs} == {"queued"}
+        finally:
+            able.signal(signal.SIGCONT)
+        assert {job.result(60).runs[-1].worker for job in jobs} == {able.name}
+
+
+def test_kill_9_mid_stream_gives_the_undisturbed_text(real_stack, newcomer):
+    client, survivor, victim = real_stack.client, real_stack.shared_worker, newcomer
     requests = [
         GREEDY | {"prompt": "Once upon a time", "outputs": ["logprobs", "cumulative_logprob"]},
         GREEDY | {"messages": [{"role": "user", "content": "Count to 30."}], "stop": "the end"},
@@ -31,7 +65,6 @@ def test_kill_9_mid_stream_gives_the_undisturbed_text(real_stack):
         GREEDY | {"prompt": "The planets are", "frequency_penalty": 1},
     ]
     undisturbed = [job.result() for job in client.submit_many(requests)]
-    victim = real_stack.real_worker(models.CHAT_MODEL, *models.CHAT_FLAGS, lease=3)
     survivor.signal(signal.SIGSTOP)  # so that the victim gets them all
     try:
         jobs = client.submit_many(requests)

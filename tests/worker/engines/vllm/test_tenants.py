@@ -3,9 +3,12 @@
 import json
 from secrets import token_hex
 
+import pytest
 from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 
+from harness.processes import wait_until
 from tests.support.usage import counted, summed
+from tokenq import BudgetSpent, JobNotFound, LimitReached
 from tokenq_schemas.requests import GenerationRequest, salt_of
 from tokenq_worker.engines.vllm.constraints import Constraints
 from tokenq_worker.engines.vllm.grammars import validation
@@ -59,3 +62,29 @@ def test_the_engine_shares_no_prefix_and_usage_adds_up(real_stack):
         job.delete()
     for name in names:
         assert counted(client, tenant=name) == summed(r for r in results if r.tenant == name)
+
+
+def test_all_that_a_budget_lets_in_runs_and_erasing_stops_the_engine(real_stack, redis_server):
+    client, name = real_stack.client, f"ann-{token_hex(4)}"
+    chat = {"messages": [{"role": "user", "content": "Hi"}], "ignore_eos": True, "tenant": name}
+    client.add_tenant(name, key=False, tokens_per_day=150)
+    with pytest.raises(LimitReached) as refusal:
+        client.submit_many([chat | {"max_tokens": 4}] * 100)
+    results = list(client.results(refusal.value.accepted))
+    assert {result.usage.completion_tokens for result in results} == {4}
+    assert counted(client, tenant=name) == summed(results)
+    with pytest.raises(BudgetSpent):  # the chat template's tokens count too
+        client.submit(chat)
+
+    client.set_tenant(name, tokens_per_day=None)
+    next((job := client.submit(chat)).stream_text())
+    assert client.erase_tenant(name)
+    wait_until(lambda: real_stack.shared_worker.report().jobs == 0)
+    client.submit(prompt="a", max_tokens=1).result()  # by when it has reported on the job it lost
+    with pytest.raises(JobNotFound):
+        job.info()
+    assert client.usage(tenant=name) == []
+    assert (
+        redis_server.redis.zscore(f"{real_stack.prefix}:served:normal:{results[0].model}", name)
+        is None
+    )
