@@ -1,5 +1,6 @@
 """What a gateway knows of keys apart from Redis, which may lose it."""
 
+import os
 from collections.abc import Iterable
 from contextlib import closing, suppress
 from math import inf
@@ -20,14 +21,14 @@ class Remembered:
         fleet = digest_of(f"{Address.parse(settings.redis_url).label} {settings.prefix}")[:16]
         self._keyed_file = settings.data_dir.expanduser() / f"needs-keys-{fleet}"
         self._ends_file = self._keyed_file.with_name(f"ended-keys-{fleet}")
-        self.is_keyed = self._keyed_file.exists()
+        self.is_keyed = _exists(self._keyed_file)
         """The fleet has given out a key."""
         self.ends: Ends = {}
-        with suppress(FileNotFoundError):
-            for line in self._ends_file.read_text().splitlines():
-                with suppress(ValueError):  # a crash or a full disk may have cut it short
-                    mark, end, _ = line.split()
-                    self.ends[mark] = min(float(end), self.ends.get(mark, inf))
+        lines = self._ends_file.read_text() if _exists(self._ends_file) else ""
+        for line in lines.splitlines():
+            with suppress(ValueError):  # a crash or a full disk may have cut it short
+                mark, end, _ = line.split()
+                self.ends[mark] = min(float(end), self.ends.get(mark, inf))
 
     def note_keyed(self) -> None:
         self.is_keyed = True
@@ -37,6 +38,11 @@ class Remembered:
         if new := {mark: end for mark, end in ends.items() if end < self.ends.get(mark, inf)}:
             self.ends |= new
             _append(self._ends_file, "".join(f"\n{mark} {end} ." for mark, end in new.items()))
+
+
+def _exists(path: Path) -> bool:
+    """`Path.exists` raises for a folder that is another user's, as a container's home may be."""
+    return os.access(path, os.F_OK)
 
 
 def _append(path: Path, text: str) -> None:
@@ -50,7 +56,7 @@ def _append(path: Path, text: str) -> None:
 
 def in_database(settings: GatewaySettings, names: Iterable[str]) -> list[TenantRecord]:
     """Those of the tenants that the gateway's database has, if it has one. It blocks."""
-    if settings.database_url is None and not settings.default_database.exists():
+    if settings.database_url is None and not _exists(settings.default_database):
         return []
     try:
         require("archiver")

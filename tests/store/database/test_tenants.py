@@ -139,6 +139,8 @@ def test_a_redis_that_lost_its_last_writes_counts_nothing_twice_and_revives_no_k
     archiver = fleet.archiver()
     for name in (ANN, "gone"):
         client.add_tenant(name)
+    client.add_tenant("back")
+    client.remove_tenant("back")
     job = client.submit(HUNDRED)
     with fleet.server.losing_writes():
         job.stop()
@@ -149,8 +151,10 @@ def test_a_redis_that_lost_its_last_writes_counts_nothing_twice_and_revives_no_k
     assert len(client.tenants()) == 2
     job.stop()
     client.set_tenant(ANN, weight=2)  # on a record that has the key again
+    client.add_tenant("back", key=False)
     fleet.archiver()
-    wait_until(lambda: [(one.name, one.keys) for one in client.tenants()] == [(ANN, [])])
+    expected = [(ANN, []), ("back", [])]
+    wait_until(lambda: [(one.name, one.keys) for one in client.tenants()] == expected)
     assert [row.jobs for row in client.usage()] == [1]
 
 

@@ -79,6 +79,15 @@ def test_filters(stack, connect):
         client.usage(since="soon")
 
 
+def test_erasing_reaches_a_model_that_was_forgotten(stack, hands):
+    job = stack.client.submit(prompt="a", tenant="ann")
+    hands.start()
+    job.cancel()
+    stack.client.forget_model(MODEL)
+    stack.client.erase_tenant("ann")
+    assert not hands.store.redis.keys(f"{stack.prefix}:served:*")
+
+
 def test_the_scripts_know_the_calendar(redis_server):
     days = range(0, 60_000, 3)
     source = scripts._read("include/usage").split("local this_periods")[0]

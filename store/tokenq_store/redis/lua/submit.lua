@@ -127,11 +127,11 @@ end
 -- A tenant that a wiped Redis has yet to get back may have limits. And a gateway's job, which has
 -- its tenant's namespace, may have been on its way when that was removed.
 local function registry_refusal(id, tenant)
-  local record, removed = unpack(redis.call('HMGET', key('tenant', tenant), 'version', 'removed'))
+  local version, removed = unpack(redis.call('HMGET', key('tenant', tenant), 'version', 'removed'))
   local in_namespace = id:find('^ten%x+%.') and id:find('.', 1, true) == 20
-  if not record and may_lack_tenants() then
+  if not version and may_lack_tenants() then
     return { 'not_restored' }
-  elseif (not record and in_namespace) or (removed and tenant_of({ id = id })) then
+  elseif (not version and in_namespace) or (removed and tenant_of({ id = id })) then
     return { 'not_allowed', 'tenant' }
   end
 end

@@ -18,6 +18,7 @@ end
 local function revoke_task(id)
   if redis.call('EXISTS', key('task', id)) == 1 then
     redis.call('HSET', key('task', id), 'revoked', 1, 'failure', failure_of('revoked', 'erased'))
+    redis.call('HDEL', key('task', id), 'tenant')
   end
 end
 

@@ -18,8 +18,8 @@ elseif present == '' and may_lack_tenants() then
 end
 local limits = redis.call('HGET', key('tenant', name), 'limits')
 local digest = redis.sha1hex(name)
--- A record that may be stale must not replace the later one.
-local least = (yielding ~= '' or may_be_stale()) and 0 or now
+-- What is built on a record that may be stale must not replace the later one.
+local least = (yielding ~= '' or (before ~= '' and after ~= '' and may_be_stale())) and 0 or now
 local version = string.format('%d', math.max(least, tenant_version(digest, name) + 1))
 if after == '' then
   drop_tenant(name)

@@ -46,6 +46,9 @@ end
 redis.call('HDEL', key('models'), model)
 redis.call('HDEL', key('paused'), model)
 redis.call('DEL', key('counts', model), key('offered', model))
+for _, priority in ipairs(PRIORITIES) do -- or it would keep the name of a tenant that is erased
+  redis.call('UNLINK', key('served', queue_of(model, priority).name))
+end
 local aliases = redis.call('HGETALL', key('aliases'))
 for i = 1, #aliases, 2 do
   if aliases[i + 1] == model then
