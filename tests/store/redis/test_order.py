@@ -7,7 +7,7 @@ import pytest
 
 from tokenq import QueueFull
 from tokenq_schemas.settings import Settings
-from tokenq_store.redis.claims import Claimer, Room
+from tokenq_store.redis.claims import CacheRoom, Claimer, Room
 from tokenq_store.redis.connection import AsyncStore
 
 
@@ -113,3 +113,11 @@ def test_a_full_queue_refuses_only_the_tenant_that_filled_it(stack):
     with pytest.raises(QueueFull):
         client.submit_many([{"prompt": "a", "tenant": "a"}] * 4)
     assert len(client.submit_many([{"prompt": "a", "tenant": "b"}, {"prompt": "a"}] * 3)) == 6
+
+
+@pytest.mark.parametrize(("tokens", "started"), [(3000, 0), (100_000, 2)])
+def test_only_a_prompt_that_could_fit_waits_for_room_in_the_cache(stack, hands, tokens, started):
+    hands.join("w")
+    stack.client.submit_many([{"prompt": [1] * tokens}, {"prompt": "Hi"}])
+    half_full = CacheRoom(4000, 2000, True, 0, 1, 0, False, {})
+    assert len(hands.claim("w", Room(cache=half_full)).claims) == started

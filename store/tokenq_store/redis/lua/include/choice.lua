@@ -37,10 +37,11 @@ local function cache_needed(cache, job, shared)
   return math.max(job.size - shared, 0) * cache.scale + cache.per_sequence * (job.sequences or 1)
 end
 
--- Whether a job fits beside the conversations in progress.
+-- Whether a job fits beside the conversations in progress. A prompt that is larger than the cache
+-- will be refused or cut, so the line does not wait for room for it.
 local function may_enter(cache, job, shared, others_waiting)
   local needed = cache_needed(cache, job, shared)
-  if job.priority == 'interactive' or cache.free >= cache.size
+  if job.priority == 'interactive' or cache.free >= cache.size or job.size * cache.scale > cache.size
     or (cache.is_crowded and not cache.residents[job.tenant or '']) then
     return true
   elseif not cache.is_strict then
