@@ -104,7 +104,8 @@ class _PromptBody(Dialect):
         if all(message["role"] == "system" for message in messages):
             raise InvalidRequest("messages: has no content")
         last = messages[-1]
-        if last["role"] == "assistant" and last.get("content") and "tool_calls" not in last:
+        is_open = last["role"] == self.messages[-1]["role"] == "assistant"
+        if is_open and last.get("content") and "tool_calls" not in last:
             fields |= {"continue_final_message": True, "add_generation_prompt": False}
         if form := self.output_config.format or self.output_format:
             named = {"name": "output", "schema": form.json_schema}

@@ -97,6 +97,7 @@ def test_a_last_assistant_turn_is_continued(last, continued):
     request = read(HI, turn("assistant", *last))
     assert request.continue_final_message is continued
     assert request.add_generation_prompt is not continued
+    assert not read(HI, turn("assistant", *last), HI | {"content": ""}).continue_final_message
 
 
 @pytest.mark.parametrize(
