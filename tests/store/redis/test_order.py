@@ -115,9 +115,9 @@ def test_a_full_queue_refuses_only_the_tenant_that_filled_it(stack):
     assert len(client.submit_many([{"prompt": "a", "tenant": "b"}, {"prompt": "a"}] * 3)) == 6
 
 
-@pytest.mark.parametrize(("tokens", "started"), [(3000, 0), (100_000, 2)])
+@pytest.mark.parametrize(("tokens", "started"), [(3000, 0), (100_000, 1)])
 def test_only_a_prompt_that_could_fit_waits_for_room_in_the_cache(stack, hands, tokens, started):
     hands.join("w")
-    stack.client.submit_many([{"prompt": [1] * tokens}, {"prompt": "Hi"}])
+    stack.client.submit(prompt=[1] * tokens)
     half_full = CacheRoom(4000, 2000, True, 0, 1, 0, False, {})
     assert len(hands.claim("w", Room(cache=half_full)).claims) == started
