@@ -145,6 +145,7 @@ class DevStack:
         self.client.models()  # raises if Redis refuses us
 
     def _start_programs(self) -> None:
+        may_have_archive = self._database_url or (self._data_dir / "archive").exists()
         archiver = self._start_archiver()  # first, so that it stops after the worker
         flags, env = ["--model", self.model, *self._worker_flags], self._env(_WORKER_DEFAULTS)
         worker = self._adopt(Worker(self.client, flags, self._new_log("worker"), env))
@@ -153,9 +154,11 @@ class DevStack:
         secret = "the password in TOKENQ_FLOWER_PASSWORD" if given else f"password {password}"
         env = self._env({"TOKENQ_FLOWER_PASSWORD": password})
         servers = self._start_server(Flower, env, f" (user tokenq, {secret})")
-        if archiver:  # a new Redis must know of the archive before the gateway takes a job
+        if archiver and may_have_archive:  # a new Redis must know of it before it takes a job
             self._wait_for_archiver(archiver)
         servers += self._start_server(Gateway, self._env({}), "/v1")
+        if archiver and not may_have_archive:
+            self._wait_for_archiver(archiver)
         self._wait(f"Loading {self.model}", worker, worker.is_ready)
         for server in servers:
             self._wait(f"Starting {server.label}", server, server.is_ready)
