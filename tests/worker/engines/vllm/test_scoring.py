@@ -18,11 +18,11 @@ ASK = {"query": QUERY, "documents": DOCUMENTS}
 CUT = {"query": QUERY, "documents": [LONG, LONG * 10, "Paris"]}
 TABLE = {
     "all": ASK,
+    "none empty": ASK | {"documents": DOCUMENTS[:3], "use_activation": True},
     "top_n": ASK | {"top_n": 2},
     "top_n of all": ASK | {"top_n": 99},
     "top_n 0": ASK | {"top_n": 0},
     "one document": ASK | {"documents": "Paris"},
-    "activation": ASK | {"use_activation": True},
     "logits": ASK | {"use_activation": False},
     "many": ASK | {"documents": [f"Paris has {n} bridges." for n in range(40)], "top_n": 1},
     "cut to the context": CUT | {"truncate_prompt_tokens": -1},

@@ -82,11 +82,12 @@ async def count_tokens(
 def is_heavy(request: Request) -> bool:
     """Whether planning may take long enough for other jobs' streams to notice."""
     prompts = request.prompts
+    if request.kind == "rerank":  # which is not tokenized on vLLM's thread
+        size = sum(len(request.query) + len(text) for text in prompts)
+        has_variables = bool(request.instruction or request.chat_template_kwargs)
+        return len(prompts) > 16 or size > 8192 or has_variables
     if len(prompts) > 8 or any(len(prompt) > 8192 for prompt in prompts):
         return True
-    if request.kind == "rerank":  # which is not tokenized on vLLM's thread
-        size = sum(len(request.query) + len(text) for text in request.documents)
-        return bool(size > 8192 or request.instruction or request.chat_template_kwargs)
     return isinstance(request, GenerationRequest) and bool(
         request.tools
         or request.bad_words
