@@ -70,3 +70,5 @@ def test_a_prompt_over_the_context_is_refused_or_cut_with_room_to_answer(real):
     assert caught.value.code == "context_length_exceeded"
     cut = real.responses.create(truncation="auto", max_output_tokens=4, **fields)
     assert cut.usage.input_tokens == CONTEXT - 4
+    open_ended = real.responses.create(truncation="auto", extra_body={"stop": " "}, **fields)
+    assert open_ended.usage.input_tokens == CONTEXT * 3 // 4

@@ -8,6 +8,7 @@ from vllm.renderers import TokenizeParams
 from vllm.tokenizers import TokenizerLike
 
 from tokenq_schemas.requests import Request
+from tokenq_schemas.sizes import ASSUMED_TOKENS
 from tokenq_worker.engines.vllm import refusals
 from tokenq_worker.engines.vllm.backend import Backend
 
@@ -20,7 +21,9 @@ def tokenizing(backend: Backend, request: Request, special: bool) -> TokenizePar
     context = backend.info.context
     keep = request.truncate_prompt_tokens
     if keep == -1:
-        keep = max(1, context - refusals.output_room(request)[0])
+        any_length = request.kind == "generate" and request.clamp_max_tokens
+        room = min(context // 4, ASSUMED_TOKENS) if any_length else 0
+        keep = max(1, context - max(room, refusals.output_room(request)[0]))
     options = {
         # Given a bound, vLLM stops counting there, and a refusal could not give the length.
         "max_total_tokens": context if keep else None,
