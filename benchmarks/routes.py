@@ -3,78 +3,69 @@
 import asyncio
 import math
 from functools import partial
-from itertools import chain
+from itertools import chain, product
 from statistics import median
 
 from benchmarks import loads
 from benchmarks.bench import Meter
-from benchmarks.engines import ONE_LAYER, Engine
+from benchmarks.engines import ONE_LAYER, REAL, Engine
 from harness.images import about, data_url, picture, saved
 from harness.models import RERANK_MODEL, VISION_FLAGS, VISION_MODEL
 
-ENGINES = [ONE_LAYER]
+ENGINES = [REAL, ONE_LAYER]
 PROMPT_TOKENS = 64
 
 
 def run(bench):
-    responses(bench)
-    messages(bench)
+    generating(bench, REAL, "real model", [(3, 1), (30, 1)], 16, level=True)
+    generating(bench, ONE_LAYER, "one-layer model", [(16, 4), (160, 1)], 32)
     rerank(bench)
     images(bench)
 
 
-def responses(bench):
-    """With the default `store=true` and an archiver. `vllm serve` stores nothing by default."""
+async def response(http, prompt, tokens, stream):
+    """With the default `store=true`, where `vllm serve` by default stores nothing."""
+    body = {"input": prompt, "max_output_tokens": tokens, "ignore_eos": True, "temperature": 0}
+    if not stream:
+        return (await http.answer(body, "responses"))["usage"]["output_tokens"]
+    events = [event async for event in http.events(body | {"stream": True}, "responses")]
+    return events[-1]["response"]["usage"]["output_tokens"]
 
-    async def ask(http, prompt, tokens, stream):
-        body = {"input": prompt, "max_output_tokens": tokens, "ignore_eos": True, "temperature": 0}
-        if not stream:
-            return (await http.answer(body, "responses"))["usage"]["output_tokens"]
-        events = [event async for event in http.events(body | {"stream": True}, "responses")]
-        return events[-1]["response"]["usage"]["output_tokens"]
 
-    site, _ = bench.engines.pair(ONE_LAYER)
+async def message(http, prompt, tokens, stream):
+    """`vllm serve` takes no `ignore_eos` here, so both sides may end early."""
+    body = {"messages": [loads.message("user", prompt)], "max_tokens": tokens, "temperature": 0}
+    if not stream:
+        return (await http.answer(body, "messages"))["usage"]["output_tokens"]
+    events = [event async for event in http.events(body | {"stream": True}, "messages")]
+    return events[-2]["usage"]["output_tokens"]
+
+
+def generating(bench, engine, name, sizes, tokens, **how):
+    """`sizes` are numbers of callers, each with how many requests it sends in a row."""
+    site, server = bench.engines.pair(engine)
     archiver = site.stack.archiver()
-    try:
-        generating(bench, "/v1/responses, streamed", partial(ask, stream=True))
-        generating(bench, "/v1/responses, whole", partial(ask, stream=False))
-    finally:  # other benchmarks share the site
-        archiver.stop(30)
-        site.client.forget_archive()
+    sides, tokens = (site.gateway(), server), bench.size(tokens, 4)
 
-
-def messages(bench):
-    """`vllm serve` takes no `ignore_eos` here, but a greedy one-layer model does not end."""
-
-    async def ask(http, prompt, tokens, stream):
-        chat = [{"role": "user", "content": prompt}]
-        body = {"messages": chat, "max_tokens": tokens, "temperature": 0}
-        if not stream:
-            return (await http.answer(body, "messages"))["usage"]["output_tokens"]
-        events = [event async for event in http.events(body | {"stream": True}, "messages")]
-        return events[-2]["usage"]["output_tokens"]
-
-    generating(bench, "/v1/messages, streamed", partial(ask, stream=True))
-    generating(bench, "/v1/messages, whole", partial(ask, stream=False))
-
-
-def generating(bench, label, ask):
-    """`ask(http, prompt, tokens)` returns how many tokens came."""
-    site, server = bench.engines.pair(ONE_LAYER)
-    sides, tokens = (site.gateway(), server), bench.size(32, 4)
-
-    async def rate(callers, each, http, random):
+    async def rate(ask, callers, each, http, random):
         async def caller(prompts):
             return sum([await ask(http, prompt, tokens) for prompt in prompts])
 
         work = [[loads.text(random, PROMPT_TOKENS) for _ in range(each)] for _ in range(callers)]
         with Meter() as meter:
             total = sum(await asyncio.gather(*map(caller, work)))
-        return loads.check_tokens([loads.exactly(tokens)] * callers * each, total) / meter.seconds
+        return total / meter.seconds
 
-    for callers, each in bench.size([(16, 4), (160, 1)], [(2, 1)]):
-        ours, peer = bench.measure(*(partial(rate, callers, each, http) for http in sides))
-        bench.add(f"{label}, {callers} callers", "tokens/s", ours, "vllm serve", peer, target=0.97)
+    routes = {"/v1/responses": response, "/v1/messages": message}
+    try:
+        for path, stream, size in product(routes, (True, False), bench.size(sizes, [(2, 1)])):
+            load = partial(rate, partial(routes[path], stream=stream), *size)
+            ours, peer = bench.measure(*(partial(load, http) for http in sides), **how)
+            label = f"{path}, {name}, {'streamed' if stream else 'whole'}, {size[0]} callers"
+            bench.add(label, "tokens/s", ours, "vllm serve", peer, target=0.97, charted=False)
+    finally:  # other benchmarks share the site
+        archiver.stop(30)
+        site.client.forget_archive()
 
 
 def rerank(bench):
