@@ -41,7 +41,7 @@ class Service:
         self.phase: Phase = "loading"
         self.store = AsyncStore(settings, lease=settings.lease, max_crashes=settings.max_crashes)
         self.tally = Tally()
-        self.active = ActiveJobs(self.store)
+        self.active = ActiveJobs(self.store, settings.stream_interval)
         self.intake = Intake(self.store, self.active, model, settings)
         self._engine_flags = engine_flags
         self._formatters = Formatters(settings)

@@ -28,6 +28,8 @@ class WorkerSettings(Settings):
     """Seconds without an engine step, while there are jobs, after which the engine is hung."""
     max_crashes: int = Field(default=5, ge=3)
     """Crashes in a row without progress that fail a job. It runs alone for the last two."""
+    stream_interval: float = Field(default=0.05, ge=0, le=1)
+    """Seconds within which a stream's later tokens are merged into one event; 0 sends each."""
     formatters: list[str] = Field(default_factory=list)
     """Modules to import for their output formatters."""
     default_formatters: dict[str, str] = Field(default_factory=dict)

@@ -33,7 +33,7 @@ class JobFields(StrictModel):
     tenant: Name | None = None
     """Whose job it is, for its fair share, limits and usage. Over HTTP the key decides."""
     stream: bool = True
-    """Publish each token as it comes. When false, output is published about once a second."""
+    """Publish tokens as they come. When false, output is published about once a second."""
     idempotency_key: Label | None = None
     """Submitting the same request under this key returns the first job, while its result lasts."""
     job_id: Name | None = None

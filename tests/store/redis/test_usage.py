@@ -26,7 +26,7 @@ def test_any_story_of_a_job_is_counted_as_its_result_says(stack, hands):
     def check(steps, ending, tenant, streaming):
         job = stack.client.submit(prompt="a", tenant=tenant)
         [buffer] = hands.start()
-        buffer.progress.prompts["0"], buffer.streaming = (7, 3), streaming
+        buffer.progress.prompts["0"], buffer.on_delta = (7, 3), bool if streaming else None
         buffer.note_progress()
         for step in steps:
             if step == "token":

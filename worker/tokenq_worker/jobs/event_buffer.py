@@ -25,7 +25,10 @@ class EventBuffer:
         self.key = claim.job_id, claim.fence
         self.earlier: list[Fields] = []
         self.progress = Progress.decode(claim.progress)
-        self.streaming = True
+        self.on_delta: Callable[[EventBuffer], None] | None = notify
+        """None for a job that does not stream."""
+        self.due = 0.0
+        """From when its next delta may go at once; see pacing.py."""
         self.ending: tuple[News, str | bytes] | None = None
         self.pending: list[Fields] = []
         self.size = 0
@@ -61,8 +64,8 @@ class EventBuffer:
 
     def add(self, delta: Fields) -> None:
         self.pending.append(delta)
-        if self.streaming:
-            self._notify(self)
+        if self.on_delta:
+            self.on_delta(self)
 
     def reset(self, index: int) -> None:
         self.seal()
@@ -112,7 +115,7 @@ class EventBuffer:
             self._collect_ahead(write)
         if self._split:
             self._note(write, "split")
-        if not self.streaming:  # if it was ended meanwhile, its usage lacks all since a checkpoint
+        if not self.on_delta:  # if it was ended meanwhile, its usage lacks all since a checkpoint
             self._note(write, "generated", self._tokens[-1])
         if not self.all_collected:
             self._notify(self)

@@ -111,7 +111,8 @@ class Runner:
 
     async def _generate(self, job: Job, request: Request) -> None:
         request, formatting = self.formatters.prepare(job.claim.job_id, request, self.engine.info)
-        job.buffer.streaming = request.stream
+        if not request.stream:
+            job.buffer.on_delta = None
         deltas = DeltaMaker(request, job.buffer, formatting)
         try:
             await self._publish(job, request, deltas)

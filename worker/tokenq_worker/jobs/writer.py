@@ -1,6 +1,6 @@
 """Writes what all jobs produced since the last write, in one script call of a bounded size.
 
-There is no timer: while a write is under way, or Redis is away, deltas merge in their buffers.
+While a write is under way, or Redis is away, deltas merge in their buffers.
 """
 
 import asyncio

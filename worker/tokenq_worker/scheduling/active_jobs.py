@@ -7,6 +7,7 @@ from tokenq_store.redis.claims import Claim
 from tokenq_store.redis.connection import AsyncStore
 from tokenq_worker.jobs.event_buffer import EventBuffer
 from tokenq_worker.jobs.job import Job
+from tokenq_worker.jobs.pacing import Pacer
 from tokenq_worker.jobs.runner import Runner
 from tokenq_worker.jobs.writer import Writer
 from tokenq_worker.logs import log
@@ -14,16 +15,18 @@ from tokenq_worker.scheduling.preemption import make_room, may_displace
 
 
 class ActiveJobs:
-    def __init__(self, store: AsyncStore) -> None:
+    def __init__(self, store: AsyncStore, stream_interval: float) -> None:
         self.jobs: dict[tuple[str, str], Job] = {}
         """By job id and fence."""
         self.writer = Writer(store, self.release)
+        self._pacer = Pacer(stream_interval, self.writer.notify)
         self.empty = asyncio.Event()
         self.empty.set()
         self._making_room: set[asyncio.Task[None]] = set()
 
     def start(self, claim: Claim, runner: Runner) -> None:
         job = Job(claim, EventBuffer(claim, self.writer.notify))
+        job.buffer.on_delta = self._pacer.offer
         self.jobs[job.buffer.key] = job
         self.empty.clear()
         runner.admission.enter(job)
