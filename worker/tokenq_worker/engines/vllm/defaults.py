@@ -57,6 +57,10 @@ def default_environment() -> dict[str, str]:
     }
     if not os.isatty(2):
         defaults["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
+    if _cpu_build():
+        # Or glibc may give a layer's tensors back to the kernel after each layer, and fault them
+        # in again for the next. In the processes where it does, prompts take a third longer.
+        defaults |= {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
     cores = _cores()
     if _cpu_build() and cores <= _FEW_CORES and "VLLM_CPU_OMP_THREADS_BIND" not in os.environ:
         # vLLM would pin every engine on the machine to the same cores, and run the model in a
