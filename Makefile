@@ -13,7 +13,7 @@ SYNCED := .venv/.synced-$(BUILD)
 CLIENTS := .tools/clients
 COMPILE := env uv pip compile --quiet --generate-hashes --universal --python-version 3.11 \
 	--custom-compile-command "make lock" $(ARGS)
-SERVICES := pyproject.toml --extra archive --extra flower --extra gateway --extra tables
+SERVICES := pyproject.toml --extra archive --extra flower --extra gateway --extra otel --extra tables
 
 .PHONY: help setup demo test quick lint bench chaos comply lock test-programs
 .NOTPARALLEL:

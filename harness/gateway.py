@@ -11,9 +11,9 @@ from tokenq.dev import parts
 class Gateway(parts.Gateway):
     """`settings` become its TOKENQ_* variables. It ends with the stack."""
 
-    def __init__(self, stack, port=None, **settings):
+    def __init__(self, stack, port=None, environment=None, **settings):
         port, self._clients = port or free_port(), []
-        env = stack.env(**{"data_dir": stack.folder} | settings)
+        env = stack.env(**{"data_dir": stack.folder} | settings) | (environment or {})
         super().__init__(stack.client, port, stack.folder / f"gateway-{port}.log", env)
         stack.own(self)
         self.http = self.client()

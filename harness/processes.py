@@ -10,6 +10,7 @@ from tokenq.dev.child import Child, free_port, wait_until
 __all__ = ["ROOT", "Process", "clean_env", "free_port", "is_running", "wait_until"]
 
 ROOT = Path(__file__).parents[1]
+SETTINGS = ("TOKENQ_", "OTEL_")
 
 
 def is_running(process):
@@ -21,8 +22,8 @@ def is_running(process):
 
 
 def clean_env(**extra):
-    """This environment, less the developer's tokenq settings; the repository is importable."""
-    env = {name: value for name, value in os.environ.items() if not name.startswith("TOKENQ_")}
+    """This environment, less the developer's own settings; the repository is importable."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith(SETTINGS)}
     env.pop("PYTHONDONTWRITEBYTECODE", None)  # or each child compiles the source again
     return env | {"PYTHONPATH": str(ROOT)} | {name: str(value) for name, value in extra.items()}
 

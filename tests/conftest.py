@@ -4,7 +4,8 @@ import signal
 import hypothesis
 import pytest
 
-from harness.processes import free_port
+from harness.collector import Collector
+from harness.processes import SETTINGS, free_port
 from harness.redis_server import RedisServer
 from harness.stack import Stack
 from tests.support.blocking import Blocking
@@ -13,7 +14,7 @@ from tokenq.testing import FakeStack
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
-for name in [name for name in os.environ if name.startswith("TOKENQ_")]:
+for name in [name for name in os.environ if name.startswith(SETTINGS)]:
     del os.environ[name]
 
 
@@ -86,8 +87,12 @@ def real_stack(redis_server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("real")
     with Stack(redis_server.url, folder) as stack:
         stack.probe_port = free_port()
+        stack.collector = stack.own(Collector())
         stack.shared_worker = stack.real_worker(
-            models.CHAT_MODEL, *models.chat_flags(folder), probe_port=stack.probe_port
+            models.CHAT_MODEL,
+            *models.chat_flags(folder),
+            probe_port=stack.probe_port,
+            environment={"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"{stack.collector.url}/v1/traces"},
         )
         yield stack
 

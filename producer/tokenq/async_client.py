@@ -10,6 +10,7 @@ from tokenq.base import BaseClient, BaseJob, check_id, request_of, takes_fields_
 from tokenq.following import Following, Listen, Wait
 from tokenq.streamers import Feeder, Streamer
 from tokenq.tenant_methods import AsyncTenantMethods
+from tokenq.tracing import submitting
 from tokenq_schemas.archive import ArchiveStatus, Filters, JobFilter, JobPage
 from tokenq_schemas.errors import TokenqError
 from tokenq_schemas.events import Event, State
@@ -31,8 +32,9 @@ class AsyncClient(BaseClient, AsyncTenantMethods):
 
     @takes_fields_of(GenerationRequest)
     async def submit(self, request: RequestLike | None = None, /, **fields: Any) -> "AsyncJob":
-        operation = submission.submit(self._make_row(request_of(request, fields)))
-        return AsyncJob(self, await self.run(operation))
+        with submitting(self._make_row) as make_row:
+            operation = submission.submit(make_row(request_of(request, fields)))
+            return AsyncJob(self, await self.run(operation))
 
     @takes_fields_of(EmbeddingRequest)
     async def embed(self, request: RequestLike | None = None, /, **fields: Any) -> "AsyncJob":
@@ -45,7 +47,8 @@ class AsyncClient(BaseClient, AsyncTenantMethods):
     async def submit_many(self, requests: Iterable[RequestLike]) -> list["AsyncJob"]:
         ids: list[str] = []
         try:
-            await self.run(submission.submit_many(self._make_row, requests, ids))
+            with submitting(self._make_row) as make_row:
+                await self.run(submission.submit_many(make_row, requests, ids))
         except TokenqError as error:
             error.accepted = [AsyncJob(self, job_id) for job_id in ids]
             raise
@@ -221,5 +224,6 @@ class AsyncJob(BaseJob[AsyncClient]):
         await self._client.run(jobs.delete_one(self.id))
 
     async def retry(self) -> "AsyncJob":
-        operation = submission.retry(self._client._make_row, self.id)
-        return AsyncJob(self._client, await self._client.run(operation))
+        with submitting(self._client._make_row) as make_row:
+            operation = submission.retry(make_row, self.id)
+            return AsyncJob(self._client, await self._client.run(operation))

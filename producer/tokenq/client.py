@@ -12,6 +12,7 @@ from tokenq.base import BaseClient, BaseJob, check_id, request_of, takes_fields_
 from tokenq.following import Following, Listen, Wait
 from tokenq.streamers import Feeder, Streamer
 from tokenq.tenant_methods import TenantMethods
+from tokenq.tracing import submitting
 from tokenq_schemas.archive import ArchiveStatus, Filters, JobFilter, JobPage
 from tokenq_schemas.errors import TokenqError
 from tokenq_schemas.events import Event, State
@@ -34,7 +35,8 @@ class Client(BaseClient, TenantMethods):
     @takes_fields_of(GenerationRequest)
     def submit(self, request: RequestLike | None = None, /, **fields: Any) -> "Job":
         """Queue a completion or a chat, given as fields, a dict or a request model."""
-        return Job(self, self.run(submission.submit(self._make_row(request_of(request, fields)))))
+        with submitting(self._make_row) as make_row:
+            return Job(self, self.run(submission.submit(make_row(request_of(request, fields)))))
 
     @takes_fields_of(EmbeddingRequest)
     def embed(self, request: RequestLike | None = None, /, **fields: Any) -> "Job":
@@ -53,7 +55,8 @@ class Client(BaseClient, TenantMethods):
         """
         ids: list[str] = []
         try:
-            self.run(submission.submit_many(self._make_row, requests, ids))
+            with submitting(self._make_row) as make_row:
+                self.run(submission.submit_many(make_row, requests, ids))
         except TokenqError as error:
             error.accepted = [Job(self, job_id) for job_id in ids]
             raise
@@ -248,6 +251,5 @@ class Job(BaseJob[Client]):
 
     def retry(self) -> "Job":
         """Submit a failed job's request as a new job. Asking twice gives the same new job."""
-        return Job(
-            self._client, self._client.run(submission.retry(self._client._make_row, self.id))
-        )
+        with submitting(self._client._make_row) as make_row:
+            return Job(self._client, self._client.run(submission.retry(make_row, self.id)))

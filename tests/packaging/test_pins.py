@@ -13,7 +13,7 @@ GROUPS = {
     **PYPROJECT["project"]["optional-dependencies"],
     **PYPROJECT["dependency-groups"],
 }
-SERVICES = ["plain", "flower", "gateway", "tables"]
+SERVICES = ["plain", "flower", "gateway", "otel", "tables"]
 
 
 @pytest.mark.parametrize(

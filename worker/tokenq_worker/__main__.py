@@ -80,11 +80,13 @@ def _run(arguments: _Arguments, engine_flags: list[str]) -> int:
     from tokenq_worker.celery.plain import serve_celery_apps
     from tokenq_worker.celery.service_thread import ServiceThread
     from tokenq_worker.monitoring.probes import serve_probes
+    from tokenq_worker.monitoring.traces import exporting_traces
     from tokenq_worker.service import Service
     from tokenq_worker.webhooks.sender import send_webhooks
 
     service = Service(arguments, arguments.model, engine_flags)
-    return run_worker(ServiceThread(service, [serve_probes, send_webhooks, serve_celery_apps]))
+    with exporting_traces(arguments):
+        return run_worker(ServiceThread(service, [serve_probes, send_webhooks, serve_celery_apps]))
 
 
 def _refuse(message: str) -> NoReturn:

@@ -10,6 +10,7 @@ from tokenq.batch import copies
 from tokenq.batch.ledger import Ended, Ledger, Pending
 from tokenq.batch.rows import Row
 from tokenq.client import Client
+from tokenq.tracing import untraced
 from tokenq_schemas.events import Failure, State
 from tokenq_schemas.results import Result
 from tokenq_store.redis import jobs
@@ -44,6 +45,7 @@ class Jobs:
         self.tokens = 0
         """Generated (for embeddings, read) by the rows that were recorded here."""
 
+    @untraced()
     def submit(self, rows: Sequence[Pending]) -> None:
         """Raises as `submit_many` does."""
         ledger = self._ledger

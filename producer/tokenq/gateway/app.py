@@ -7,6 +7,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp
 
 from tokenq.async_client import AsyncClient
 from tokenq.gateway import jobs
@@ -19,11 +20,17 @@ from tokenq.gateway.document import complete_document
 from tokenq.gateway.errors import ErrorBody, handle_errors
 from tokenq.gateway.guard import LocalOnly
 from tokenq.gateway.keyring import Keyring
+from tokenq.gateway.observing import REQUEST_HEADER, Observed
 from tokenq.gateway.openai import rerank, routes
 from tokenq.gateway.responses import routes as response_routes
 from tokenq.gateway.settings import GatewaySettings
 from tokenq.gateway.streaming import StreamingApp
 from tokenq_schemas.settings import Settings
+
+
+class _App(StreamingApp):
+    def build_middleware_stack(self) -> ASGIApp:
+        return Observed(super().build_middleware_stack())  # outermost, to see a 500 too
 
 
 def create_app(settings: GatewaySettings) -> FastAPI:
@@ -38,7 +45,7 @@ def create_app(settings: GatewaySettings) -> FastAPI:
             yield
             watching.cancel()
 
-    app = StreamingApp(
+    app = _App(
         title="tokenq",
         version=version("tokenq"),
         lifespan=lifespan,
@@ -71,7 +78,7 @@ def create_app(settings: GatewaySettings) -> FastAPI:
             allow_origins=settings.cors_origins,
             allow_methods=["GET", "POST", "DELETE"],
             allow_headers=["*"],
-            expose_headers=[JOB_HEADER, "location", "retry-after"],
+            expose_headers=[JOB_HEADER, REQUEST_HEADER, "location", "retry-after"],
         )
     if not (settings.api_keys or settings.require_keys):
         app.add_middleware(LocalOnly, origins=settings.cors_origins, keyring=keyring)

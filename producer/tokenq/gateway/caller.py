@@ -14,6 +14,7 @@ from tokenq.gateway.errors import ApiError, invalid
 from tokenq.gateway.keyring import Keyring
 from tokenq.gateway.settings import GatewaySettings
 from tokenq.gateway.tenants import Tenant
+from tokenq.tracing import submitting
 from tokenq_schemas.parsing import parse_json
 from tokenq_schemas.requests import Request as JobRequest
 from tokenq_store.redis import jobs, submission
@@ -52,8 +53,10 @@ class Caller:
 
     async def submit(self, request: JobRequest, **stored: str) -> AsyncJob:
         """`stored` are further fields for the job's record."""
-        client, row = self.gateway.client, self.gateway.make_row(self.tenant.own(request), **stored)
-        return AsyncJob(client, await client.run(submission.submit(row)))
+        client = self.gateway.client
+        with submitting(self.gateway.make_row) as make_row:
+            row = make_row(self.tenant.own(request), **stored)
+            return AsyncJob(client, await client.run(submission.submit(row)))
 
     async def body(self) -> dict[str, Any]:
         kind = self.http.headers.get("content-type", "").partition(";")[0]

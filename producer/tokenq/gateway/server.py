@@ -4,6 +4,7 @@ import gc
 import resource
 import socket
 import time
+from collections.abc import Callable
 from contextlib import closing, suppress
 
 import uvicorn
@@ -13,6 +14,7 @@ from tokenq.gateway.app import create_app
 from tokenq.gateway.document import BODIES
 from tokenq.gateway.protocol import NoUpgrades
 from tokenq.gateway.settings import GatewaySettings
+from tokenq_schemas import tracing
 from tokenq_schemas.errors import TokenqError
 from tokenq_store.redis import tenants
 from tokenq_store.redis.address import is_loopback
@@ -20,10 +22,16 @@ from tokenq_store.redis.connection import Store
 
 
 class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self._flush_traces = _export_traces()
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         assert isinstance(self.config.app, FastAPI)
         self.config.app.state.gateway.closing_since = time.monotonic()
         await super().shutdown(sockets)
+        if self._flush_traces:  # uvicorn raises the signal again, so nothing runs at exit
+            tracing.export_last(self._flush_traces)
 
 
 def serve(host: str, port: int, redis_url: str | None) -> None:
@@ -52,6 +60,16 @@ def serve(host: str, port: int, redis_url: str | None) -> None:
     gc.freeze()
     with suppress(KeyboardInterrupt):
         _Server(config).run()
+
+
+def _export_traces() -> Callable[[], object] | None:
+    """If the OTEL_* variables ask for it. Returns what sends the spans that are left."""
+    if tracing.is_set_up() or not (provider := tracing.provider_from_environment("tokenq-gateway")):
+        return None
+    from opentelemetry.trace import set_tracer_provider
+
+    set_tracer_provider(provider)
+    return provider.force_flush
 
 
 def _check_keys(host: str, settings: GatewaySettings) -> None:

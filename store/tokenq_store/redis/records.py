@@ -89,6 +89,7 @@ LIVE_FIELDS = (
     "formatter",  # if it names one
     "webhook",  # see follow_up.lua
     "celery",
+    "trace",  # its `traceparent`, and after a space any `tracestate`; see traces.lua
 )
 """What only the scripts use."""
 

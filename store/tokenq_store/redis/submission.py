@@ -1,6 +1,6 @@
 """Queues jobs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from hashlib import sha1
 from typing import Any, NamedTuple
 
@@ -111,7 +111,7 @@ def submit(row: Row) -> Operation[str]:
 
 
 def submit_many(
-    make_row: RowMaker, requests: Iterable[RequestLike], accepted: list[str]
+    make_row: Callable[[Request], Row], requests: Iterable[RequestLike], accepted: list[str]
 ) -> Operation[None]:
     """Fills `accepted` as it goes, so that the caller knows how far it came after an error."""
     rows: list[Row] = []
@@ -160,7 +160,7 @@ def _in_calls(rows: list[Row]) -> Iterator[list[Row]]:
         yield some
 
 
-def retry(make_row: RowMaker, job_id: str) -> Operation[str]:
+def retry(make_row: Callable[[Request], Row], job_id: str) -> Operation[str]:
     record = yield from jobs.fetch(job_id, ("state", "model", "request", "created", "tenant"))
     if record.state is not State.FAILED:
         raise TokenqError(f"job {job_id} is {record.state}: only a failed job can be retried")

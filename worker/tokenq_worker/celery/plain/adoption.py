@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from pydantic_core import to_json
 
+from tokenq_schemas import tracing
 from tokenq_schemas.errors import (
     ArchiveUnavailable,
     BudgetSpent,
@@ -71,6 +72,7 @@ class Adopter:
             request = message.request()
             eta, expires = unix_time(message.headers.eta), unix_time(message.headers.expires)
             stored = {"celery": "1"}
+            stored |= tracing.fields_of(message.headers.traceparent, message.headers.tracestate)
             if expires is not None:
                 if expires <= now:
                     return _refusal("revoked", "expired")

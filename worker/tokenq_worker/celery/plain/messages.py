@@ -30,6 +30,9 @@ class Headers(BaseModel):
     group_index: int | None = None
     ignore_result: bool | None = None
     compression: str | None = None
+    traceparent: object = None
+    """From OpenTelemetry's instrumentation of Celery. A bad one is ignored."""
+    tracestate: object = None
 
 
 class Canvas(BaseModel):

@@ -1,4 +1,4 @@
---include queue loads announce log output follow_up doubt archive limits
+--include queue loads announce log output follow_up doubt archive limits traces
 local FINISH_COST = 4096
 local SHORT_LOG = 2048 -- events
 local WORTH_FOLDING = 16
@@ -61,7 +61,7 @@ local function finish(id, state, output, failure)
   local job = load(id, 'state', 'base', 'model', 'priority', 'created', 'started', 'prefix', 'size',
     'worker', 'crashes', 'fingerprint', 'key', 'result_ttl', 'log_ttl', 'fence', 'history',
     'widest', 'reserved', 'tenant', 'pool', 'progress', 'holds', 'spare', 'charged', 'footprint',
-    unpack(FOLLOW_UP_FIELDS))
+    'trace', unpack(FOLLOW_UP_FIELDS))
   spend(FINISH_COST + (job.size or 0) / 2) -- freeing a request takes time too
   redis.call('ZREM', key('leases'), id)
   redis.call('ZREM', key('deadlines'), id)
@@ -99,6 +99,9 @@ local function finish(id, state, output, failure)
   retain(job, state, output)
 
   follow_up(job) -- in the same atomic write, so that no crash can lose it
+  if job.trace then
+    leave_story(id, generated)
+  end
   copy_later(id)
   redis.call('HINCRBY', key('counts', job.base), state, '1')
   announce_end(job, state, failure)
