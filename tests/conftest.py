@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 
 import hypothesis
@@ -95,6 +96,17 @@ def real_stack(redis_server, tmp_path_factory):
             environment={"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"{stack.collector.url}/v1/traces"},
         )
         yield stack
+
+
+@pytest.fixture
+def page():
+    """A tab of headless Chromium. `page.context.new_page()` opens another."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        yield browser.new_context(viewport={"width": 800, "height": 600}).new_page()
+        browser.close()
 
 
 @pytest.fixture(params=["sync", "async"])
