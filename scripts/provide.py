@@ -194,6 +194,7 @@ GROUPS: dict[str, list[Program | Library]] = {
         Program("nginx", "nginx" if os.geteuid() else None, "nginx", "nginx", probe=("-v",)),
         Program("node", conda="nodejs", apt="nodejs", dnf="nodejs", beside=("npm",)),
         Program("npm", apt="npm", dnf="npm"),
+        Program("helm", "kubernetes-helm", dnf="helm", probe=("version",), answer=r'Version:"v\d'),
         Program("chromium", apt="chromium", answer="^Chrom"),
         Program(
             "docker-compose",

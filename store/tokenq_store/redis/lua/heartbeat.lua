@@ -51,4 +51,16 @@ for first = 7, #ARGV, 2 do
     news[#news + 1] = { id, fence, 'fenced' }
   end
 end
+
+-- For autoscalers, which can only count a key's members: one for each job that a worker holds. Those
+-- of a dead worker stay until another of its model is up, so that one is started.
+local running, held = key('running', model), (#ARGV - 6) / 2
+prune(running, now)
+for number = 1, held do
+  redis.call('ZADD', running, expires, number .. ' ' .. worker)
+end
+repeat
+  held = held + 1
+until redis.call('ZREM', running, held .. ' ' .. worker) == 0
+keep_for(running, OFFERS_KEPT / 1000)
 return news

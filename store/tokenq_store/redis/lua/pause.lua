@@ -10,7 +10,9 @@ if not model then
   return model_refusal(nil, name)
 elseif action == 'pause' then
   redis.call('HSETNX', key('paused'), model.base, now)
+  redis.call('SADD', key('paused', model.base), 1) -- for autoscalers, which only count members
 elseif redis.call('HDEL', key('paused'), model.base) == 1 then
+  redis.call('DEL', key('paused', model.base))
   for _, worker in ipairs(redis.call('ZRANGE', key('loads', model.base), 0, -1)) do
     wake(model.base, worker, 0)
   end

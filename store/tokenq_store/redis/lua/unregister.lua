@@ -45,7 +45,7 @@ if not kind then
 end
 redis.call('HDEL', key('models'), model)
 redis.call('HDEL', key('paused'), model)
-redis.call('DEL', key('counts', model), key('offered', model))
+redis.call('DEL', key('counts', model), key('offered', model), key('paused', model), key('running', model))
 for _, priority in ipairs(PRIORITIES) do -- or it would keep the name of a tenant that is erased
   redis.call('UNLINK', key('served', queue_of(model, priority).name))
 end
