@@ -18,7 +18,7 @@ from tokenq_worker.formatters.registry import Formatters
 from tokenq_worker.jobs import folder
 from tokenq_worker.jobs.runner import Runner, Tally
 from tokenq_worker.logs import log
-from tokenq_worker.monitoring import durability, watchdog
+from tokenq_worker.monitoring import durability, recording, watchdog
 from tokenq_worker.scheduling.active_jobs import ActiveJobs
 from tokenq_worker.scheduling.admission import Admission
 from tokenq_worker.scheduling.intake import Intake
@@ -39,9 +39,14 @@ class Service:
         self.settings = settings
         self.model = model
         self.phase: Phase = "loading"
+        self.slots: int | None = None
         self.store = AsyncStore(settings, lease=settings.lease, max_crashes=settings.max_crashes)
         self.tally = Tally()
-        self.active = ActiveJobs(self.store, settings.stream_interval)
+        work = recording.Work(model)
+        self.active = ActiveJobs(self.store, settings.stream_interval, work.count_last)
+        self._recorder = recording.Recorder(
+            self.store, lambda: work.take(self.active.jobs.values())
+        )
         self.intake = Intake(self.store, self.active, model, settings)
         self._engine_flags = engine_flags
         self._formatters = Formatters(settings)
@@ -69,13 +74,14 @@ class Service:
         await self._heartbeat.beat(retry_for=None)
         on_registered()
         upkeep = [self._heartbeat.run(), self.active.writer.run(), durability.watch(self.store)]
-        upkeep.append(folder.run(self.store, self.settings.tick))
+        upkeep += [folder.run(self.store, self.settings.tick), self._recorder.run()]
         beside = [self.intake.run(), *(work(self) for work in background)]
         try:
             await _first(self._live(), *upkeep, *map(_without_end, beside))
         finally:
             with suppress(TokenqError):
                 await self._heartbeat.leave()
+                await self._recorder.record()
         return self.phase not in ("dead", "hung")
 
     async def _live(self) -> None:
@@ -86,6 +92,7 @@ class Service:
         if loading.cancelled():
             return
         engine = loading.result()
+        self.slots = engine.info.slots
         try:
             await _first(self._heartbeat.register(engine.info, math.inf), self._stop_asked.wait())
             if not self._stop_asked.is_set():

@@ -22,6 +22,7 @@ from tokenq.batch.jobs import Jobs, place_of
 from tokenq.batch.ledger import Ledger
 from tokenq.batch.options import Options
 from tokenq.batch.output import Output, digest_of
+from tokenq.batch.reporting import reported
 from tokenq.batch.status import BatchStatus
 from tokenq.client import Client
 from tokenq_schemas.errors import TokenqError, WaitTimeout
@@ -118,7 +119,7 @@ class Batch:
             ledger.begin(place_of(client))
             output, saved_at = Output(self.output, ledger), time.monotonic()
             try:
-                for _ in Driver(client, ledger).steps():
+                for _ in reported(Driver(client, ledger).steps(), client, ledger, self.output.name):
                     if self._folder.stop.exists():
                         with ledger.changing() as manifest:
                             manifest.status.state = "cancelled"  # whoever asked does the rest

@@ -14,6 +14,7 @@ from tokenq.batch.driver import Driver
 from tokenq.batch.jobs import CANCELLED, Jobs, place_of
 from tokenq.batch.ledger import Manifest
 from tokenq.batch.options import Options
+from tokenq.batch.reporting import reported
 from tokenq.batch.window import Room, Window
 from tokenq.batch_server import ending, scratch
 from tokenq.batch_server.lease import Lease, Released
@@ -182,8 +183,8 @@ class Runner:
     def _drive(self, client: Client, ledger: ServerLedger) -> None:
         if self._is_over:
             return
-        saved_at = time.monotonic()
-        for _ in Driver(client, ledger, self.window).steps():
+        saved_at, steps = time.monotonic(), Driver(client, ledger, self.window).steps()
+        for _ in reported(steps, client, ledger, self.lease.batch_id):
             self.lease.pause()
             if self._is_over:
                 return

@@ -15,4 +15,5 @@ def erase(name: str) -> Operation[bool]:
         cursor = None
         while cursor != "0":
             cursor = yield Call("tenant_erase", step, name, cursor or 0)
+    yield Call("stats_erase", name)
     return (yield from archive.until_erased())

@@ -9,6 +9,10 @@ LOADING = "loading"
 """What a worker offers until it knows its adapters."""
 REMOVED = " removed"
 """After the id of a removed job whose output a delivery still needs."""
+STATS_SECONDS, STATS_STEPS = 10, 360
+"""The length of a step of the fleet's last hour, and how many there are."""
+STATS_TENANTS, STATS_MODELS, OTHERS = 16, 64, "#others"
+"""How many of each a step names, and the name of the rest."""
 
 
 def list_suffix(step: int) -> str:

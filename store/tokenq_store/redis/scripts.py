@@ -40,6 +40,11 @@ _CONSTANTS = {
     "NOBODY_HAS_IT": records.NOBODY_HAS_IT,
     "QUEUE_PAUSED": records.QUEUE_PAUSED,
     "LOADING": keys.LOADING,
+    "STATS_SECONDS": keys.STATS_SECONDS,
+    "STATS_STEPS": keys.STATS_STEPS,
+    "STATS_TENANTS": keys.STATS_TENANTS,
+    "STATS_MODELS": keys.STATS_MODELS,
+    "OTHERS": keys.OTHERS,
 }
 """What both Python and Lua need. In a script, each name is replaced by its value."""
 _CONSTANT = re.compile(rf"\b({'|'.join(_CONSTANTS)})\b")

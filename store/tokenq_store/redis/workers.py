@@ -51,6 +51,15 @@ def sweep(model: str) -> Operation[list[str]]:
     return orphans
 
 
+def jobs_of(worker: str) -> Operation[set[str]]:
+    """The ids of those that it holds."""
+    ids, cursor = set[str](), None
+    while cursor != "0":
+        some, cursor = yield Call("worker_jobs", worker, cursor or 0)
+        ids.update(some)
+    return ids
+
+
 def server_info() -> Operation[dict[str, str]]:
     """Redis's memory and persistence settings."""
     lines = (yield Call("durability")).splitlines()

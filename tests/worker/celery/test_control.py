@@ -46,6 +46,9 @@ def test_it_names_its_task_and_queue_and_keeps_to_them(app, own_stack):
     queue = f"{own_stack.prefix}:queue:{worker.model}"
     assert "error" in ask(app, worker, "cancel_consumer", queue=queue)
     assert "error" in ask(app, worker, "add_consumer", queue="celery")
+    assert "error" in ask(app, worker, "pool_grow", n=1)
+    assert "error" in ask(app, worker, "rate_limit", task_name="tokenq.run", rate_limit="1/s")
+    assert ask(app, worker, "stats")["pool"]["max-concurrency"] == worker.report().slots
     assert ask(app, worker, "registered") == ["tokenq.run"]
     assert [one["name"] for one in ask(app, worker, "active_queues")] == [queue]
     assert runs_a_job(own_stack.client)

@@ -66,6 +66,7 @@ def _create_app(thread: ServiceThread) -> Celery:
     )
     # Or it would restore the unacknowledged messages of other Celery apps on this Redis.
     app.conf.broker_transport_options["ack_emulation"] = False
+    app.conf.broker_transport_options.pop("sentinel_kwargs", None)  # `inspect` would show them
     app.set_default()
     install_commands(thread)
     return app

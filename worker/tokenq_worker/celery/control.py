@@ -15,6 +15,8 @@ from tokenq_worker.celery.service_thread import ServiceThread
 from tokenq_worker.jobs.job import Job
 from tokenq_worker.service import Service
 
+_INAPPLICABLE = "pool_grow", "pool_shrink", "pool_restart", "autoscale", "rate_limit", "time_limit"
+
 
 class _Request:
     """A job, as Celery keeps a running task."""
@@ -68,8 +70,21 @@ def install_commands(thread: ServiceThread) -> None:
     def refuse(_: Any, **options: Any) -> Any:
         return control.nok("a tokenq worker takes its model's jobs until it is shut down")
 
+    def inapplicable(_: Any, **options: Any) -> Any:
+        return control.nok("a tokenq worker has no pool; limit its jobs or their tenants instead")
+
+    def stats(celery: Any, **options: Any) -> Any:
+        """Celery's own are of its idle pool, and of a connection whose options hold passwords."""
+        return celery.consumer.controller.stats() | {
+            "broker": {"transport": "redis", "hostname": service.store.address.label},
+            "pool": {"implementation": "tokenq", "max-concurrency": service.slots},
+            "prefetch_count": 0,
+        }
+
     signals.heartbeat_sent.connect(show_jobs, weak=False)
     commands = control.Panel.data
+    commands["stats"] = stats
+    commands.update(dict.fromkeys(_INAPPLICABLE, inapplicable))
     for name in ("active", "dump_active", "query_task", "stats"):
         commands[name] = with_jobs(commands[name])
     commands["revoke"] = commands["terminate"] = revoke

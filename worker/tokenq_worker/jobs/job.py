@@ -27,6 +27,8 @@ class Job:
     """Tokens in the engine's cache that it shares with no other job, roughly."""
     generated: int = 0
     """Tokens that this attempt has added."""
+    first_token: float | None = None
+    """Seconds from submit, if this attempt made it."""
     charged: int = 0
     """Tokens that its tenant's share has been charged for it."""
 

@@ -151,6 +151,7 @@ class Runner:
     def _observe_first_token(self, job: Job) -> None:
         if not job.buffer.progress.prompts:
             seconds = job.claim.age_us / 1e6 + time.monotonic() - job.claimed_at
+            job.first_token = seconds
             for observe in self.tally.first_token_observers:
                 observe(job.claim.priority, seconds)
 

@@ -1,6 +1,7 @@
 """The jobs that a worker holds, from their claim until Redis has their ending."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 
 from tokenq_store.redis.claims import Claim
@@ -15,7 +16,10 @@ from tokenq_worker.scheduling.preemption import make_room, may_displace
 
 
 class ActiveJobs:
-    def __init__(self, store: AsyncStore, stream_interval: float) -> None:
+    def __init__(
+        self, store: AsyncStore, stream_interval: float, on_release: Callable[[Job], None]
+    ) -> None:
+        self._on_release = on_release
         self.jobs: dict[tuple[str, str], Job] = {}
         """By job id and fence."""
         self.writer = Writer(store, self.release)
@@ -47,6 +51,7 @@ class ActiveJobs:
         if job is None:
             return
         job.task.cancel()
+        self._on_release(job)
         how, detail = job.buffer.ending or ("ended elsewhere", "")
         if how == "hand_back":
             log.info("job handed back", job_id=key[0], reason=detail)

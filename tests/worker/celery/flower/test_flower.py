@@ -1,20 +1,19 @@
 """Flower as a person sees it, in a real browser, and through its API."""
 
-import re
-import shutil
 import signal
 import socket
-from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import psutil
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from harness.processes import Process, free_port, wait_until
-from harness.redis_server import RedisServer
+from harness.processes import free_port, wait_until
+from harness.redis_server import RedisServer, SentinelGroup
 from harness.stack import MODEL, Stack
-from tests.support.command import TOKENQ, run_program
+from tests.support.command import run_program
+from tests.support.flower import Flower, in_browser
+from tokenq_worker.celery.flower.main import FlowerSettings
 
 pytestmark = pytest.mark.slow
 
@@ -23,30 +22,6 @@ REDIS_PASSWORD = "redis-secret"
 IDLE = "<i>idle</i>"
 """A model with no worker."""
 LONG = 10**5
-
-
-class Flower(Process):
-    def __init__(self, stack, *flags, **settings):
-        argv = [*TOKENQ, "flower", "--port", port := free_port(), *flags]
-        super().__init__(argv, stack.folder / f"flower-{port}.log", stack.env(**settings))
-        stack.own(self).wait_for(lambda: "Flower is at" in self.log, timeout=60)
-        self.url = f"http://127.0.0.1:{port}"
-        self.password = settings.get("flower_password") or re.search(r"(\S+)\)", self.log)[1]
-        self.credentials = {"username": "tokenq", "password": self.password}
-
-    def ask(self, path, method="GET"):
-        auth = ("tokenq", self.password)
-        return httpx.request(method, self.url + path, auth=auth, timeout=30)
-
-    def tasks(self):
-        return self.ask("/api/tasks").json()
-
-    def workers(self):
-        listed = self.ask("/workers?json=1").json()["data"]
-        return {worker["hostname"]: worker["status"] for worker in listed}
-
-    def wait_for_state(self, job, state):
-        self.wait_for(lambda: self.tasks().get(job.id, {}).get("state") == state)
 
 
 @pytest.fixture(scope="module")
@@ -65,23 +40,6 @@ def fleet(tmp_path_factory):
             yield stack
     finally:
         server.kill()
-
-
-def in_browser(flower, visit):
-    """On a thread, because Playwright's event loop would be in the way of async tests."""
-
-    def browse():
-        with sync_playwright() as playwright:
-            # Without a Chromium on PATH, this takes the one from `playwright install`.
-            program = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
-            page = playwright.chromium.launch(executable_path=program).new_page(
-                base_url=flower.url,
-                http_credentials=flower.credentials,
-            )
-            visit(page)
-
-    with ThreadPoolExecutor() as pool:
-        pool.submit(browse).result()
 
 
 def running(stack, model=MODEL, **fields):
@@ -140,7 +98,7 @@ def test_every_job_shows_with_its_true_state_and_no_text(fleet):
         assert [queue["messages"] for queue in queues] == [2, 1, 0]
 
         page.goto("/workers")
-        expect(page.locator("tbody tr")).to_contain_text([fleet.shared_worker.name])
+        expect(page.locator("tbody tr").first).to_contain_text(fleet.shared_worker.name)
         assert set(flower.workers()) <= {fleet.shared_worker.name, leaving.name}
         assert not flower.workers().get(leaving.name)
 
@@ -174,6 +132,43 @@ def test_a_workers_page_shows_its_jobs_and_no_secret(fleet):
         job.cancel()
 
 
+def test_a_killed_worker_holds_no_jobs_and_a_draining_one_says_so(fleet):
+    flower, flags = fleet.flower, {"model": "moving", "lease": 1}
+    killed = fleet.worker("--step", "0.1", **flags)
+    jobs = [running(fleet, "moving") for _ in range(3)]
+    heir = fleet.worker("--step", "0.1", **flags)
+
+    def active():
+        listed = flower.ask("/workers?json=1").json()["data"]
+        counts = {worker["hostname"]: worker["active"] for worker in listed}
+        return counts.get(killed.name), counts.get(heir.name)
+
+    wait_until(lambda: active()[0] == 3)
+    killed.kill()
+    wait_until(lambda: active() == (0, 3))
+    assert "with 3 jobs" in flower.ask("/workers").text
+    assert ">offline<" in flower.ask(f"/worker/{killed.name}").text
+    assert flower.ask(f"/api/worker/shutdown/{killed.name}", "POST").status_code == 409
+
+    flower.ask(f"/api/worker/shutdown/{heir.name}", "POST").raise_for_status()
+    page = flower.ask(f"/worker/{heir.name}").text
+    assert ">draining<" in page
+    assert all(job.id in page for job in jobs)
+    heir.kill()
+
+
+def test_what_cannot_work_is_gone_from_the_api(fleet):
+    paths = [f"worker/{what}" for what in ("pool/grow", "pool/restart", "queue/cancel-consumer")]
+    for path in [*paths, "task/timeout", "task/rate-limit", "task/apply"]:
+        answer = fleet.flower.ask(f"/api/{path}/{fleet.shared_worker.name}", "POST")
+        assert (answer.status_code, "does not apply" in answer.text) == (404, True)
+
+
+def test_the_address_of_a_kubernetes_service_is_not_taken_for_its_port(monkeypatch):
+    monkeypatch.setenv("TOKENQ_FLOWER_PORT", "tcp://10.0.0.7:80")
+    assert FlowerSettings().flower_port == 5555
+
+
 def test_a_job_from_before_its_start_is_found_by_id(fleet):
     task = fleet.flower.ask(f"/api/task/info/{fleet.earlier.id}").json()
     assert (task["state"], task["result"]) == ("REVOKED", "cancelled")
@@ -193,11 +188,13 @@ def test_it_is_on_loopback_and_all_but_the_health_check_needs_the_password(fleet
     flower = fleet.flower
     sockets = psutil.Process(flower.pid).net_connections()
     assert {one.laddr.ip for one in sockets if one.status == "LISTEN"} == {"127.0.0.1"}
-    paths = ["/", "/tasks", "/broker", "/metrics", "/api/tasks", "/api/queues/length"]
+    paths = ["/", "/api/charts", "/workers", "/worker/w", "/api/workers", "/tasks/datatable"]
+    paths += ["/tasks", "/broker", "/metrics", "/api/tasks", "/api/queues/length"]
     paths += [f"/task/{fleet.earlier.id}", f"/api/task/info/{fleet.earlier.id}"]
     with httpx.Client(base_url=flower.url, auth=("tokenq", "wrong")) as stranger:
         assert {stranger.get(path).status_code for path in paths} == {401}
-        assert stranger.post("/api/task/revoke/x").status_code == 401
+        for path in ("/api/task/revoke/x", f"/api/model/pause/{MODEL}", "/api/worker/shutdown/w"):
+            assert stranger.post(path).status_code == 401
         assert stranger.get("/healthcheck").status_code == 200
 
 
@@ -226,6 +223,17 @@ def test_with_no_worker_a_small_history_and_a_redis_restart(own_stack, own_redis
     flower.signal(signal.SIGTERM)
     assert flower.wait() == 0
     assert "given-secret" not in flower.log
+
+
+def test_the_password_of_the_sentinels_is_shown_nowhere(tmp_path):
+    with SentinelGroup(tmp_path, down_after=30) as group:
+        for sentinel in group.sentinels:
+            sentinel.redis.acl_setuser("default", enabled=True, passwords=[f"+{REDIS_PASSWORD}"])
+        with Stack(f"{group.url}?sentinel_password={REDIS_PASSWORD}", tmp_path) as stack:
+            worker, flower = stack.worker(wait=False), Flower(stack)
+            flower.wait_for(lambda: "conf" in flower.ask("/api/workers").text, 60)
+            for path in ("/api/workers", "/", "/workers", f"/worker/{worker.name}", "/broker"):
+                assert REDIS_PASSWORD not in flower.ask(path).raise_for_status().text
 
 
 def test_refusals_are_one_line(stack):

@@ -2,153 +2,123 @@
 
 import asyncio
 import logging
+import time
 from contextlib import suppress
-from typing import Any, NoReturn, Self, TypeVar
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
 
 from celery import Celery
-from flower.api.control import TaskRevoke
-from flower.api.tasks import GetQueueLengths, TaskInfo
-from flower.app import Flower
+from flower.app import Flower, rewrite_handler
 from flower.options import options
 from flower.urls import settings
-from flower.views.broker import BrokerView
-from flower.views.monitor import Metrics
-from flower.views.tasks import TaskView
-from tornado import web
+from tornado import httputil, template, web
 
 from tokenq_schemas.errors import TokenqError
-from tokenq_store.redis import jobs, models, tasks
-from tokenq_store.redis.connection import Store
+from tokenq_schemas.fleet import ModelStatus
+from tokenq_store.redis import jobs, models
+from tokenq_store.redis.connection import AsyncStore
 from tokenq_store.redis.records import INFO_FIELDS
 from tokenq_store.redis.scripts import Operation
 from tokenq_worker.celery.broker import broker_config
-from tokenq_worker.celery.flower.state import JobsState
+from tokenq_worker.celery.flower import api, pages
+from tokenq_worker.celery.flower.state import JobsState, with_time_so_far
+from tokenq_worker.celery.flower.workers import SECONDS_SHOWN_OFFLINE, Workers
+from tokenq_worker.monitoring.recording import Recorder
 
 T = TypeVar("T")
 
+_HERE = Path(__file__).parent
 _SECONDS_BETWEEN_CHECKS = 5
 _JOBS_PER_CALL = 250
-_SECONDS_SHOWN_OFFLINE = 600
 
 
 class TokenqFlower(Flower):  # type: ignore[misc]
-    def __init__(self, store: Store, credentials: str, max_jobs: int) -> None:
+    def __init__(self, store: AsyncStore, credentials: str, max_jobs: int, url_prefix: str) -> None:
+        """`url_prefix` is empty, or has a slash at its start and none at its end."""
         options.basic_auth = [credentials]
+        options.url_prefix = url_prefix
         options.enable_events = False  # it would change other Celery apps' workers on this Redis
-        options.purge_offline_workers = _SECONDS_SHOWN_OFFLINE
+        options.purge_offline_workers = SECONDS_SHOWN_OFFLINE
         options.tasks_columns = "uuid,state,result,received,runtime,worker,kwargs"
+        options.format_task = with_time_so_far
         logging.getLogger("tornado.access").disabled = True
         celery = Celery("tokenq")
         celery.conf.update(broker_config(store.address))
-        super().__init__(options=options, capp=celery, **settings)
+        own = {"template_loader": _Templates(), "static_url_prefix": f"{url_prefix}/static/"}
+        super().__init__(options=options, capp=celery, **settings | own)
         self.store = store
         self.jobs = self.events.state = JobsState(max_tasks_in_memory=max_jobs)
+        self.fleet_workers = Workers(self.jobs)
+        assets = web.url("/assets/(.*)", _Assets, {"path": _HERE / "assets"}, "asset")
+        routes = [*pages.ROUTES, *api.ROUTES, assets]
         self.add_handlers(
-            ".*",
-            [
-                (r"/broker", _BrokerView),
-                (r"/api/queues/length", _QueueLengths),
-                (r"/task/(.+)", _TaskView),
-                (r"/api/task/info/(.*)", _TaskInfo),
-                (r"/api/task/revoke/(.+)", _Revoke),
-                (r"/metrics", _Metrics),
-            ],
+            ".*", [rewrite_handler(route, url_prefix) if url_prefix else route for route in routes]
         )
+        self.add_transform(_NothingFromOutside)
 
-    async def follow_jobs(self) -> NoReturn:
+    def find_handler(self, request: httputil.HTTPServerRequest, **more: Any) -> Any:
+        """A proxy may or may not take the prefix off."""
+        if request.path == options.url_prefix:
+            request.path += "/"
+        elif not request.path.startswith(f"{options.url_prefix}/"):
+            request.path = options.url_prefix + request.path
+        return super().find_handler(request, **more)
+
+    async def follow_fleet(self) -> NoReturn:
         self.events.start()
-        self.update_workers()
+        self._recording = asyncio.create_task(Recorder(self.store).run())  # no worker may be up
         while True:
+            with suppress(TokenqError):
+                await self.fleet()
+                ids = list(filter(self.jobs.is_unfinished, self.jobs.tasks.data))
+                for start in range(0, len(ids), _JOBS_PER_CALL):
+                    await self.catch_up(ids[start : start + _JOBS_PER_CALL])
             await asyncio.sleep(_SECONDS_BETWEEN_CHECKS)
-            ids = list(filter(self.jobs.is_unfinished, self.jobs.tasks.data))
-            for start in range(0, len(ids), _JOBS_PER_CALL):
-                await self.catch_up(ids[start : start + _JOBS_PER_CALL])
+
+    async def fleet(self) -> list[ModelStatus]:
+        fleet = await self.run(models.overview())
+        self.fleet_workers.update(fleet, time.time())
+        return fleet
 
     async def catch_up(self, ids: list[str]) -> None:
         """Events are not kept, so any that were sent while Flower was not listening are lost."""
         before = [self.jobs.state_of(job_id) for job_id in ids]
-        with suppress(TokenqError):
-            records = await self.run(jobs.fetch_many(ids, INFO_FIELDS))
-            for job_id, record, state in zip(ids, records, before, strict=True):
-                if state != self.jobs.state_of(job_id):
-                    continue  # an event came meanwhile, and may be newer than the record
-                if record:
-                    self.jobs.correct(record.info())
-                elif self.jobs.is_unfinished(job_id):
-                    self.jobs.forget(job_id)
+        records = await self.run(jobs.fetch_many(ids, INFO_FIELDS))
+        for job_id, record, state in zip(ids, records, before, strict=True):
+            if state != self.jobs.state_of(job_id):
+                continue  # an event came meanwhile, and may be newer than the record
+            if record:
+                self.jobs.correct(record.info())
+            elif self.jobs.is_unfinished(job_id):
+                self.jobs.forget(job_id)
 
     async def run(self, operation: Operation[T]) -> T:
-        return await asyncio.to_thread(lambda: self.store.run(operation, 0))
+        return await self.store.run(operation, 0)
 
 
-class _OnRedis(web.RequestHandler):
-    application: TokenqFlower
+class _Templates(template.BaseLoader):
+    """Ours, or else Flower's. `flower/NAME` is always Flower's."""
 
-    async def run(self, operation: Operation[T]) -> T:
-        try:
-            return await self.application.run(operation)
-        except TokenqError as error:
-            raise web.HTTPError(503, "%s", str(error)) from None
+    def resolve_path(self, name: str, parent_path: str | None = None) -> str:
+        return name
 
-
-class _EveryQueue(_OnRedis):
-    """Is its own broker, as Flower's knows only the queues of workers that it has inspected."""
-
-    def get_broker(self) -> Self:
-        return self
-
-    async def queues(self, names: list[str]) -> list[dict[str, Any]]:
-        return [
-            {
-                "name": self.application.store.keys.queue(model.name),
-                "messages": (waiting := sum(queue.depth for queue in model.queues.values())),
-                "messages_ready": waiting,
-                "consumers": sum(worker.phase == "ready" for worker in model.workers),
-            }
-            for model in await self.run(models.overview())
-        ]
+    def _create_template(self, name: str) -> template.Template:
+        path = _HERE / "templates" / name
+        if not path.exists():
+            path = Path(settings["template_path"], name.removeprefix("flower/"))
+        return template.Template(path.read_bytes(), name=name, loader=self)
 
 
-class _AnyJob(_OnRedis):
-    """Also one from before Flower started, or beyond its history."""
-
-    @web.authenticated
-    async def prepare(self) -> None:
-        await self.application.catch_up(self.path_args)
+class _Assets(web.StaticFileHandler):
+    def set_extra_headers(self, path: str) -> None:
+        self.set_header("Cache-Control", "no-cache")  # or a browser would keep them past an upgrade
 
 
-class _BrokerView(_EveryQueue, BrokerView): ...  # type: ignore[misc]
-
-
-class _QueueLengths(_EveryQueue, GetQueueLengths): ...  # type: ignore[misc]
-
-
-class _TaskView(_AnyJob, TaskView): ...  # type: ignore[misc]
-
-
-class _TaskInfo(_AnyJob, TaskInfo): ...  # type: ignore[misc]
-
-
-class _Revoke(_OnRedis, TaskRevoke):  # type: ignore[misc]
-    """Works with no worker up, and answers only once the job has ended."""
-
-    def write_error(self, status_code: int, **details: Any) -> None:
-        if status_code == 401:  # a browser that came straight to /task/ID must be asked again
-            self.set_header("WWW-Authenticate", 'Basic realm="flower"')
-        super().write_error(status_code, **details)
-
-    @web.authenticated
-    async def post(self, task_id: str) -> None:
-        [state] = await self.run(tasks.revoke([task_id]))
-        if state:
-            self.write({"message": f"The job is {state}"})
-        else:
-            await TaskRevoke.post(self, task_id)
-
-
-class _Metrics(Metrics):  # type: ignore[misc]
-    """Flower's own asks for no password."""
-
-    @web.authenticated
-    async def get(self) -> None:
-        await super().get()
+class _NothingFromOutside(web.OutputTransform):
+    def transform_first_chunk(
+        self, status_code: int, headers: httputil.HTTPHeaders, chunk: bytes, finishing: bool
+    ) -> tuple[int, httputil.HTTPHeaders, bytes]:
+        headers["Content-Security-Policy"] = (
+            "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'"
+        )
+        return status_code, headers, chunk

@@ -14,14 +14,16 @@ from tokenq_schemas.errors import RedisUnavailable, TokenqError, describe
 from tokenq_schemas.settings import Settings
 from tokenq_store.redis import models
 from tokenq_store.redis.address import is_loopback
-from tokenq_store.redis.connection import Store
+from tokenq_store.redis.connection import AsyncStore
 from tokenq_worker.flags import BadFlags, read_flags
 
 USER = "tokenq"
+_PORT = 5555
 _FAILED, _USAGE_ERROR, _UNAVAILABLE = 1, 2, 5
 _FLAGS = {
     "flower_host": "--host",
     "flower_port": "--port",
+    "flower_url_prefix": "--url-prefix",
     "flower_max_jobs": "--max-jobs",
     "redis_url": "--redis-url",
     "prefix": "--prefix",
@@ -34,12 +36,20 @@ class FlowerSettings(Settings):
 
     flower_host: str = "127.0.0.1"
     """The address to listen on. Beyond loopback, TOKENQ_FLOWER_PASSWORD must be set."""
-    flower_port: Annotated[int, Field(ge=1, le=65535)] = 5555
+    flower_port: Annotated[int, Field(ge=1, le=65535)] = _PORT
     """The port to listen on."""
+    flower_url_prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9_/-]*$")] | None = None
+    """The path under which a proxy serves it, such as /flower."""
     flower_max_jobs: Annotated[int, Field(ge=1)] = 10_000
     """How many of the latest jobs are remembered."""
     flower_password: SecretStr | None = None
     """The password of the user `tokenq`. Default: a new one at each start. It has no flag."""
+
+    @field_validator("flower_port", mode="before")
+    @classmethod
+    def _ignore_service_link(cls, port: object) -> object:
+        """Kubernetes sets TOKENQ_FLOWER_PORT to the address of a Service named tokenq-flower."""
+        return _PORT if str(port).startswith("tcp://") else port
 
     @field_validator("flower_password")
     @classmethod
@@ -70,14 +80,16 @@ def main() -> None:
 
 async def _serve(settings: FlowerSettings) -> None:
     logging.basicConfig(level=logging.ERROR, format="tokenq flower: %(message)s")
-    store = Store(settings)
-    store.run(models.overview())  # a wrong URL is better refused than shown as an empty fleet
+    # A page does not wait for an archiver that is away.
+    store = AsyncStore(settings.model_copy(update={"call_patience": 0.5}))
+    await store.run(models.overview(), settings.call_patience)  # to refuse a wrong URL
 
     from tokenq_worker.celery.flower.app import TokenqFlower
 
     host, port, given = settings.flower_host, settings.flower_port, settings.flower_password
     password = given.get_secret_value() if given else secrets.token_urlsafe(12)
-    flower = TokenqFlower(store, f"{USER}:{password}", settings.flower_max_jobs)
+    path = f"/{(settings.flower_url_prefix or '').strip('/')}".rstrip("/")
+    flower = TokenqFlower(store, f"{USER}:{password}", settings.flower_max_jobs, path)
     try:
         flower.listen(port, host)
     except OSError as error:
@@ -86,11 +98,11 @@ async def _serve(settings: FlowerSettings) -> None:
         ) from None
     secret = "the password in TOKENQ_FLOWER_PASSWORD" if given else f"password {password}"
     place = f"[{host}]" if ":" in host else host
-    print(f"Flower is at http://{place}:{port} (user {USER}, {secret})", flush=True)
+    print(f"Flower is at http://{place}:{port}{path} (user {USER}, {secret})", flush=True)
     for signum in (signal.SIGTERM, signal.SIGINT):
         # There is nothing to save, and a thread that waits for Redis would hold up a tidy exit.
         signal.signal(signum, lambda *_: os._exit(0))
-    await flower.follow_jobs()
+    await flower.follow_fleet()
 
 
 def _refuse(message: str, code: int) -> NoReturn:

@@ -5,6 +5,7 @@ makes up for events that Flower missed.
 """
 
 import time
+from copy import copy
 from typing import Any
 
 from celery import states
@@ -28,6 +29,14 @@ _TASK_STATES = {
 }
 
 
+def with_time_so_far(task: Any) -> Any:
+    """A running task as it is shown."""
+    if task.state == states.STARTED and task.started:
+        task = copy(task)
+        task.runtime = max(time.time() - task.started, 0)
+    return task
+
+
 class JobsState(EventsState):  # type: ignore[misc]
     def event(self, event: dict[str, Any]) -> None:
         if not event["type"].startswith("task-"):
@@ -38,13 +47,26 @@ class JobsState(EventsState):  # type: ignore[misc]
             self.forget(job_id)  # an id can be used again once its job is gone
         worker = self.workers.data.get(host)
         heartbeats = list(worker.heartbeats) if worker else []
+        if (known := self.tasks.data.get(job_id)) and not known.started:
+            known.received = None  # or the metrics would take it for one that a worker has held
         super().event(event)
+        task = self.tasks[job_id]
+        # The list sorts by this, so a waiting job needs it too.
+        task.received = task.sent or task.received or event["timestamp"]
         if worker := self.workers.data.get(host):
             worker.heartbeats[:] = heartbeats  # Redis also speaks of dead workers' jobs
         if host.startswith(_NO_WORKER):
             self.workers.pop(host, None)
-            self.tasks[job_id].worker = None
-            self.search_engine.upsert(self.tasks[job_id])
+            task.worker = None
+            self.search_engine.upsert(task)
+
+    def clear_dead_workers(self) -> None:
+        """Or each would keep the count of active tasks from its last heartbeat."""
+        for name, worker in self.workers.data.items():
+            if worker.active and not worker.alive:
+                worker.active = 0
+                self.metrics.observe_worker(name, {"type": "worker-heartbeat", "active": 0})
+                self.metrics.observe_worker(name, {"type": "worker-offline"})
 
     def forget(self, job_id: str) -> None:
         if self.tasks.data.pop(job_id, None):
@@ -80,7 +102,10 @@ class JobsState(EventsState):  # type: ignore[misc]
         task.state = _TASK_STATES[job.status][0]
         task.result = job.status.value if job.status.ended else None
         task.exception = job.error.code if job.error else None
+        task.received = task.sent = job.created_at
+        if job.runs:
+            task.worker, _ = self.get_or_create_worker(job.runs[-1].worker)
         if waited is not None:
-            task.received = task.started = job.created_at + waited
+            task.started = job.created_at + waited
             task.runtime = None if total is None else total - waited
         self.search_engine.upsert(task)

@@ -1,4 +1,4 @@
---include finish
+--include finish stats
 local FIRST_RUNS, MOST_RUNS = 4, 16
 local TRIES_ALONE = 2
 
@@ -55,5 +55,7 @@ local function hand_back(id, reason)
   wake_for(queue, 1) -- before its worker's load falls, so that another is preferred
   add_load(job.base, job.worker, -1)
   redis.call('HINCRBY', key('counts', job.base), reason, 1)
+  add_stats('model', step_at(now), job.base, { moved = 1, [reason] = 1 })
+  add_stats('tenant', step_at(now), job.tenant or '', { moved = 1, weight = 100 })
   announce('retried', id, job.worker, { exception = reason })
 end
