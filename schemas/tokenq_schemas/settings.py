@@ -6,6 +6,12 @@ from pydantic import Field
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 _Seconds = Annotated[float, Field(gt=0, le=100 * 365 * 86400)]
+FLOWER_PORT = 5555
+
+
+def flower_port_from(given: object) -> object:
+    """Kubernetes sets TOKENQ_FLOWER_PORT to the address of a Service named tokenq-flower."""
+    return FLOWER_PORT if str(given).startswith("tcp://") else given
 
 
 class Settings(BaseSettings):

@@ -11,7 +11,7 @@ from tokenq.cli.common import DataDir, Prefix, RedisUrl, given
 from tokenq.dev import DEFAULT_MODEL, DevStack, print_summary
 from tokenq.terminal import note, write
 from tokenq_schemas.replies import FAKE_MODEL
-from tokenq_schemas.settings import Settings
+from tokenq_schemas.settings import FLOWER_PORT, Settings, flower_port_from
 from tokenq_store.database.settings import ArchiverSettings
 from tokenq_store.redis.address import Address
 
@@ -24,6 +24,12 @@ def _bytes(text: str) -> int:
     if count < _LEAST_MEMORY:
         raise typer.BadParameter(f"{text!r:.60} is not a size from 8mb up, such as 512mb or 2gb")
     return count
+
+
+def _flower_port(given: object) -> int:
+    if not 0 <= (port := int(str(flower_port_from(given)))) <= 65535:
+        raise typer.BadParameter(f"{port} is not from 0 to 65535")
+    return port
 
 
 def dev(
@@ -42,13 +48,12 @@ def dev(
     flower_port: Annotated[
         int,
         typer.Option(
-            min=0,
-            max=65535,
+            parser=_flower_port,
             metavar="PORT",
             envvar="TOKENQ_FLOWER_PORT",
             help="0 picks a free one.",
         ),
-    ] = 5555,
+    ] = FLOWER_PORT,
     data_dir: DataDir = None,
     redis_memory: Annotated[
         int | None,

@@ -97,7 +97,7 @@ def use_workers(page, stack, running, leaving):
 def test_every_control_works_and_then_a_job_runs(own_stack, own_redis):
     stack, client = own_stack, own_stack.client
     client.register_model(MODEL)
-    (earlier := client.submit(prompt=MARKER)).cancel()
+    (earlier := client.submit(prompt=MARKER, job_id="name:earlier")).cancel()
     step = client.run(stats.add({})).step - 200
     rows = {"model": {MODEL: {"tokens": 500}}, "tenant": {"earlier": {"tokens": 500}}}
     client.run(stats.add(rows, step=step))

@@ -154,6 +154,7 @@ def test_a_killed_worker_holds_no_jobs_and_a_draining_one_says_so(fleet):
     page = flower.ask(f"/worker/{heir.name}").text
     assert ">draining<" in page
     assert all(job.id in page for job in jobs)
+    assert active() == (0, 3)
     heir.kill()
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from functools import partial
+from typing import Any
 
 from flower.api.control import TaskRevoke
 from flower.api.tasks import TaskInfo
@@ -12,6 +12,7 @@ from flower.views.monitor import Metrics
 from flower.views.tasks import TasksDataTable
 from tornado import web
 
+from tokenq_schemas.errors import ArchiveUnavailable
 from tokenq_schemas.fields import NAME_PATTERN
 from tokenq_store.redis import models, stats, tasks
 from tokenq_store.redis.keys import STATS_SECONDS, STATS_STEPS
@@ -79,7 +80,7 @@ class _ShutDown(Handler):
 
         if not is_serving():
             raise web.HTTPError(409, "%s", f"{name} is not up, or is already leaving")
-        await asyncio.to_thread(partial(self.capp.control.shutdown, [name]))
+        await asyncio.to_thread(self.capp.control.shutdown, [name])
         give_up_at = time.monotonic() + _SECONDS_TO_REACT
         while is_serving():
             if time.monotonic() > give_up_at:
@@ -90,10 +91,24 @@ class _ShutDown(Handler):
 
 
 class _TasksTable(Handler, TasksDataTable):  # type: ignore[misc]
+    """A search that may be a job's id also looks in Redis and the archive."""
+
+    _trouble = ""
+
     async def prepare(self) -> None:
         await super().prepare()  # type: ignore[misc]
-        if re.fullmatch(NAME_PATTERN, search := self.get_argument("search[value]", "")):
+        search = self.get_argument("search[value]", "")
+        if not re.fullmatch(NAME_PATTERN, search) or search.startswith("state:"):
+            return
+        try:
             await self.look_up(search)
+        except ArchiveUnavailable as error:
+            self._trouble = f"Archived jobs were not searched: {error}."
+        if search in self.application.jobs.tasks:  # quoted, as a colon in it would name a field
+            self.request.arguments["search[value]"] = [f'"{search}"'.encode()]
+
+    def write(self, answer: Any) -> None:
+        super().write({"searchError": self._trouble} | answer if self._trouble else answer)
 
 
 class _TaskInfo(Handler, TaskInfo):  # type: ignore[misc]

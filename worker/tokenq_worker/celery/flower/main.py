@@ -8,17 +8,23 @@ import signal
 import sys
 from typing import Annotated, NoReturn, Self
 
-from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from tokenq_schemas.errors import RedisUnavailable, TokenqError, describe
-from tokenq_schemas.settings import Settings
+from tokenq_schemas.settings import FLOWER_PORT, Settings, flower_port_from
 from tokenq_store.redis import models
 from tokenq_store.redis.address import is_loopback
 from tokenq_store.redis.connection import AsyncStore
 from tokenq_worker.flags import BadFlags, read_flags
 
 USER = "tokenq"
-_PORT = 5555
 _FAILED, _USAGE_ERROR, _UNAVAILABLE = 1, 2, 5
 _FLAGS = {
     "flower_host": "--host",
@@ -36,7 +42,9 @@ class FlowerSettings(Settings):
 
     flower_host: str = "127.0.0.1"
     """The address to listen on. Beyond loopback, TOKENQ_FLOWER_PASSWORD must be set."""
-    flower_port: Annotated[int, Field(ge=1, le=65535)] = _PORT
+    flower_port: Annotated[int, Field(ge=1, le=65535), BeforeValidator(flower_port_from)] = (
+        FLOWER_PORT
+    )
     """The port to listen on."""
     flower_url_prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9_/-]*$")] | None = None
     """The path under which a proxy serves it, such as /flower."""
@@ -44,12 +52,6 @@ class FlowerSettings(Settings):
     """How many of the latest jobs are remembered."""
     flower_password: SecretStr | None = None
     """The password of the user `tokenq`. Default: a new one at each start. It has no flag."""
-
-    @field_validator("flower_port", mode="before")
-    @classmethod
-    def _ignore_service_link(cls, port: object) -> object:
-        """Kubernetes sets TOKENQ_FLOWER_PORT to the address of a Service named tokenq-flower."""
-        return _PORT if str(port).startswith("tcp://") else port
 
     @field_validator("flower_password")
     @classmethod

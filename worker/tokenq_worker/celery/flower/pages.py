@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from typing import Any
 
 from flower.views.tasks import TasksView
 from flower.views.workers import WorkersView
@@ -47,6 +48,14 @@ class _Workers(Page, WorkersView):  # type: ignore[misc]
         else:
             listed = self.application.fleet_workers.listed()
             self.render("workers.html", workers=listed, now=time.time())
+
+    def write(self, answer: Any) -> None:
+        """Flower's JSON is from Celery's heartbeats, which end while a worker drains."""
+        for row in answer["data"] if isinstance(answer, dict) else ():
+            if (worker := self.application.fleet_workers.get(row["hostname"])) and worker.model:
+                held = worker.report.jobs if worker.report else 0
+                row.update(phase=worker.phase, status=bool(worker.report), active=held)
+        super().write(answer)
 
 
 class _Worker(Page):
