@@ -19,6 +19,7 @@ from tokenq_store.redis.keys import STATS_SECONDS, STATS_STEPS
 from tokenq_worker.celery.flower.charts import charts
 from tokenq_worker.celery.flower.findings import depth
 from tokenq_worker.celery.flower.handler import Handler
+from tokenq_worker.celery.flower.state import with_time_so_far
 
 _SECONDS_TO_REACT = 5
 
@@ -95,26 +96,29 @@ class _TasksTable(Handler, TasksDataTable):  # type: ignore[misc]
 
     _trouble = ""
 
-    async def prepare(self) -> None:
-        await super().prepare()  # type: ignore[misc]
-        search = self.get_argument("search[value]", "")
-        if not re.fullmatch(NAME_PATTERN, search) or search.startswith("state:"):
-            return
-        try:
-            await self.look_up(search)
-        except ArchiveUnavailable as error:
-            self._trouble = f"Archived jobs were not searched: {error}."
-        if search in self.application.jobs.tasks:  # quoted, as a colon in it would name a field
-            self.request.arguments["search[value]"] = [f'"{search}"'.encode()]
+    async def get(self) -> None:
+        search, known = self.get_argument("search[value]", ""), self.application.jobs.tasks
+        if re.fullmatch(NAME_PATTERN, search) and not search.startswith("state:"):
+            try:
+                await self.look_up(search)
+            except ArchiveUnavailable as error:
+                self._trouble = f"Archived jobs were not searched: {error}."
+        if task := known.get(search):  # Flower's syntax has no way to ask for some ids
+            row = with_time_so_far(task).as_dict()
+            row["worker"] = task.worker and task.worker.hostname
+            counts = {"recordsTotal": len(known), "recordsFiltered": 1}
+            self.write({"draw": self.get_argument("draw", type=int), "data": [row], **counts})
+        else:
+            TasksDataTable.get(self)
 
     def write(self, answer: Any) -> None:
         super().write({"searchError": self._trouble} | answer if self._trouble else answer)
 
 
 class _TaskInfo(Handler, TaskInfo):  # type: ignore[misc]
-    async def prepare(self) -> None:
-        await super().prepare()  # type: ignore[misc]
-        await self.look_up(*self.path_args)
+    async def get(self, task_id: str) -> None:
+        await self.look_up(task_id)
+        TaskInfo.get(self, task_id)
 
 
 class _Revoke(Handler, TaskRevoke):  # type: ignore[misc]
