@@ -17,7 +17,8 @@ class Worker:
     model: str = ""
     report: WorkerReport | None = None
     """None unless it is in the fleet now."""
-    seen_at: float = 0
+    gone_at: float = 0
+    """When it was first found missing."""
 
     @property
     def can_shut_down(self) -> bool:
@@ -30,16 +31,19 @@ class Workers:
         self._known: dict[str, Worker] = {}
 
     def update(self, fleet: list[ModelStatus], now: float) -> None:
-        heard = {name for name, worker in self._events.workers.data.items() if worker.alive}
+        heard = {
+            name: one.heartbeats[-1] for name, one in self._events.workers.data.items() if one.alive
+        }
         known = {name: Worker(name, "foreign") for name in heard}
         for name, last in self._known.items():
-            if last.seen_at > now - SECONDS_SHOWN_OFFLINE:
-                phase = "silent" if name in heard else "offline"
-                known[name] = Worker(name, phase, last.model, None, last.seen_at)
+            gone_at = now if last.report else last.gone_at
+            if gone_at > now - SECONDS_SHOWN_OFFLINE:
+                phase = "silent" if heard.get(name, 0) > gone_at else "offline"
+                known[name] = Worker(name, phase, last.model, None, gone_at)
         for model in fleet:
             for report in model.workers:
                 phase = "paused" if model.paused and report.phase == "ready" else report.phase
-                known[report.name] = Worker(report.name, phase, model.name, report, now)
+                known[report.name] = Worker(report.name, phase, model.name, report)
         self._known = known
         self._events.clear_dead_workers()
 
