@@ -138,3 +138,17 @@ def test_only_the_long_message_is_refused_and_markup_stays_text(stack, gateway, 
         expect(button(page, "Send")).to_be_enabled(**PATIENT)
         assert bubbles(page) == [MARKUP + expected_text(MARKUP, 2)]
         assert (page.locator("#chat p *").count(), page.title()) == (0, "tokenq chat")
+
+
+def test_a_chat_on_real_vllm(real_stack, run_flask, page):
+    port = free_port()
+    gateway = Gateway(real_stack, cors_origins=f"http://127.0.0.1:{port}")
+    page.goto(run_flask("chat/app.py", port, GATEWAY_URL=gateway.url))
+    ask(page, "word " * 10_000)
+    says(page, "context")
+    ask(page, "Count from 1 to 200.")
+    expect(page.locator(".assistant")).not_to_be_empty(**PATIENT)
+    button(page, "New chat").click()
+    expect(button(page, "Send")).to_be_enabled()
+    assert bubbles(page) == []
+    gateway.kill()
