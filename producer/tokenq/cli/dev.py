@@ -27,9 +27,10 @@ def _bytes(text: str) -> int:
 
 
 def _flower_port(given: object) -> int:
-    if not 0 <= (port := int(str(flower_port_from(given)))) <= 65535:
-        raise typer.BadParameter(f"{port} is not from 0 to 65535")
-    return port
+    text = str(flower_port_from(given))
+    if not (re.fullmatch(r"[0-9]{1,5}", text) and int(text) <= 65535):
+        raise typer.BadParameter(f"{text!r:.60} is not a port from 0 to 65535")
+    return int(text)
 
 
 def dev(
