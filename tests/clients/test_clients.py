@@ -13,12 +13,14 @@ MODEL = "owner/model"
 REASONER = "gpt-5-claude-opus"
 """llm-comply tests reasoning only on a model with such a name."""
 ANSWER = "The capital of France is Paris."
+KNOW_OVERFLOW = {"use_litellm", "use_pydantic_ai"}
+"""LangChain's error for a chat over the context is tested on a real engine."""
 CITY = {"name": "Bergen", "is_capital": False}
 
 
 @pytest.fixture(scope="module")
 def fake_stack():
-    with FakeStack([MODEL, REASONER]) as stack:
+    with FakeStack([MODEL, REASONER], worker_flags=[f"--max-model-len={shared.CONTEXT}"]) as stack:
         yield stack
 
 
@@ -30,13 +32,15 @@ def test_chat_streaming_structured_output_and_a_tool_loop(fake, app):
     fake.reply("I will look.", reasoning="I need the tool.", tool_calls=[call], when=shared.TOOLS)
     fake.reply("It is dry.", when=shared.WEATHER)
 
-    report = run_app(app, fake.url, MODEL)
+    report = run_app(app, fake.url, MODEL, "--overflow")
 
     assert [
         value["error"] for value in report.values() if type(value) is dict and "error" in value
     ] == []
     pieces = report.pop("stream")
     assert ("".join(pieces), len(list(filter(None, pieces))) > 1) == (ANSWER, True)
+    overflows = app in KNOW_OVERFLOW
+    assert report.pop("overflow", None) == ("recognised" if overflows else None)
     assert report == {
         "chat": ANSWER,
         "structured": CITY,
@@ -44,7 +48,8 @@ def test_chat_streaming_structured_output_and_a_tool_loop(fake, app):
         "called": ["Bergen"],
         "elsewhere": [],
     }
-    _, _, structured, first, second = fake.submitted  # so nothing was tried twice
+    _, _, structured, first, second, *too_long = fake.submitted
+    assert len(too_long) == overflows  # so nothing was tried twice
     assert "is_capital" in str(structured.response_format or structured.tools)
     assert [tool["function"]["name"] for tool in first.tools] == ["get_weather"]
     *_, asked, called, result = second.messages

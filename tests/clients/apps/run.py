@@ -1,6 +1,7 @@
 """`run.py APP MODEL [--force]` runs in the clients' environment, and prints what each use gave.
 
-With `--force` the first turn of a tool loop must call the tool, which a small model would not.
+With `--force` the first turn of a tool loop must call the tool, which a small model would not. With
+`--overflow`, an app that has that function also asks what is too long for the model.
 """
 
 import asyncio
@@ -42,5 +43,6 @@ if __name__ == "__main__":
     shared.FORCE = "--force" in flags
     app = importlib.import_module(name)
     with asyncio.Runner() as loop:
-        report = {use: outcome(loop, getattr(app, use)) for use in shared.USES}
+        more = ["overflow"] if "--overflow" in flags and hasattr(app, "overflow") else []
+        report = {use: outcome(loop, getattr(app, use)) for use in (*shared.USES, *more)}
     print(json.dumps(report | {"called": shared.called, "elsewhere": elsewhere}))

@@ -11,6 +11,8 @@ CHAT = "What is the capital of France?"
 STRUCTURED = "Name the largest city of Norway."
 TOOLS = "What is the weather in Oslo?"
 WEATHER = "It is 12 degrees and dry."
+CONTEXT = 4096
+TOO_LONG = " word" * CONTEXT
 
 called = []
 

@@ -1,5 +1,6 @@
 from pydantic_ai import Agent
-from shared import CHAT, MODEL, STRUCTURED, TOOLS, City, get_weather, if_forced
+from pydantic_ai.exceptions import ModelContextWindowExceededError
+from shared import CHAT, MODEL, STRUCTURED, TOO_LONG, TOOLS, City, get_weather, if_forced
 
 NAME = f"openai:{MODEL}"
 
@@ -24,3 +25,10 @@ def call_first(context):
 async def tools():
     agent = Agent(NAME, tools=[get_weather], **if_forced(model_settings=call_first))
     return (await agent.run(TOOLS)).output
+
+
+async def overflow():
+    try:
+        await Agent(NAME).run(TOO_LONG)
+    except ModelContextWindowExceededError:
+        return "recognised"
