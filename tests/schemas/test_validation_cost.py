@@ -148,9 +148,12 @@ def test_too_many_items_are_refused_before_they_are_built(item):
     assert peak < 3 * len(raw)
 
 
-def test_the_room_for_images_is_no_room_for_numbers():
+@pytest.mark.parametrize("number", [b"0,", b"1.2345678901,", b"9" * 4000 + b","], ids=len)
+def test_the_room_for_images_is_no_room_for_numbers(number):
+    numbers = number * (limits.MAX_REQUEST_BYTES // len(number) + 1)
     with pytest.raises(InvalidRequest, match="apart from its images"):
-        parse_json(b"[%b0]" % (b"0," * (limits.MAX_REQUEST_BYTES // 2 + 1)))
+        parse_json(b'["\\"",%b"a"]' % numbers)
+    assert parse_json(b'["\\"%b\\\\",0]' % numbers) == [f'"{numbers.decode()}\\', 0]
 
 
 def items_in(value):
