@@ -28,7 +28,7 @@ def image_bytes(url: str) -> int:
     return (len(url) - start - breaks - url.count("=", -4)) * 3 // 4
 
 
-def _inline(url: str) -> str:
+def check_inline(url: str) -> str:
     start = base64_start(url)
     if not url.isascii() or url.find(":", start) >= 0 or url.find(".", start) >= 0:
         raise ValueError(
@@ -39,7 +39,7 @@ def _inline(url: str) -> str:
 
 
 ImageData = Annotated[
-    str, Field(min_length=1, max_length=limits.MAX_BODY_BYTES), AfterValidator(_inline)
+    str, Field(min_length=1, max_length=limits.MAX_BODY_BYTES), AfterValidator(check_inline)
 ]
 
 

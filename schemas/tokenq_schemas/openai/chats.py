@@ -48,9 +48,8 @@ def _only(value: Any, *keys: str) -> Any:
 
 
 def _message(sent: Fields) -> Fields:
-    message: Fields = _only(sent, "role", "content", "tool_call_id")
-    if name := sent.get("name"):
-        message["name"] = name
+    message: Fields = _only(sent, "role", "content")
+    message |= {key: sent[key] for key in ("name", "tool_call_id") if sent.get(key)}
     if calls := sent.get("tool_calls"):
         message["tool_calls"] = _each(calls, _call, "function", dict)
     reasoning = sent.get("reasoning_content") or sent.get("reasoning")

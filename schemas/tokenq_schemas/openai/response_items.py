@@ -6,6 +6,7 @@ Keys that a chat has no use for are ignored, as clients send an answer's items b
 from typing import Any
 
 from tokenq_schemas.errors import InvalidRequest
+from tokenq_schemas.images import check_inline
 from tokenq_schemas.openai.requests import Fields
 
 _TEXT_KEYS = {
@@ -63,12 +64,7 @@ def _parts(content: object, text_type: str, where: str) -> list[Fields]:
     parts = []
     for at, part in enumerate(_objects(content, where, "text or a list of parts")):
         if (kind := part.get("type")) == "input_image" and text_type == "input_text":
-            if not isinstance(url := part.get("image_url"), str):
-                raise InvalidRequest(
-                    f"{where}.{at}: an 'input_image' needs a data URL in image_url, not a file_id"
-                )
-            detail = part["detail"] if part.get("detail") in _DETAILS else "auto"
-            parts.append({"type": kind, "image_url": url, "detail": detail})
+            parts.append(_image(part, f"{where}.{at}"))
         elif isinstance(kind, str) and kind in _TEXT_KEYS:
             parts.append(text_part(text_type, _string(part, _TEXT_KEYS[kind], f"{where}.{at}")))
         else:
@@ -78,6 +74,19 @@ def _parts(content: object, text_type: str, where: str) -> list[Fields]:
                 f" {text_type}{images}"
             )
     return parts
+
+
+def _image(part: Fields, where: str) -> Fields:
+    if not isinstance(url := part.get("image_url"), str):
+        raise InvalidRequest(
+            f"{where}: an 'input_image' needs a data URL in image_url, not a file_id"
+        )
+    try:
+        check_inline(url)  # the chat's own check would name a field that was not sent
+    except ValueError as error:
+        raise InvalidRequest(f"{where}.image_url: {error}") from None
+    detail = part["detail"] if part.get("detail") in _DETAILS else "auto"
+    return {"type": "input_image", "image_url": url, "detail": detail}
 
 
 def text_part(kind: str, text: str) -> Fields:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from tokenq_schemas.errors import InvalidRequest
 from tokenq_schemas.fields import FAIL_FAST, Count, Items, JsonObject, Label, StrictModel, Text
@@ -19,6 +19,8 @@ _UNSUPPORTED = {
     "access_programs": "leave it out",
 }
 _LOGPROBS = "message.output_text.logprobs"
+_Repeated = Annotated[str, Field(max_length=512)]
+"""It is stored and sent back, though no part of the request whose size is limited."""
 _Detail = Literal["auto", "concise", "detailed"]
 _Include = Literal[
     "message.output_text.logprobs", "message.input_image.image_url", "reasoning.encrypted_content",
@@ -74,9 +76,11 @@ class ResponsesBody(GenerationBody):
     """`auto` cuts the start of a prompt that is too long."""
     max_tool_calls: Count | None = None
     """Ignored: it counts calls of hosted tools."""
-    safety_identifier: str | None = None
+    user: _Repeated | None = None
     """Ignored."""
-    prompt_cache_key: str | None = None
+    safety_identifier: _Repeated | None = None
+    """Ignored."""
+    prompt_cache_key: _Repeated | None = None
     """Ignored: prompts that share a prefix are found without it."""
     prompt_cache_retention: str | None = None
     """Ignored."""
@@ -88,6 +92,8 @@ class ResponsesBody(GenerationBody):
     """Ignored."""
     image: JsonObject | None = None
     """Ignored."""
+    personality: Label | None = None
+    """Ignored."""
 
     @classmethod
     def read(cls, body: Fields) -> tuple[Self, Fields]:
@@ -97,8 +103,6 @@ class ResponsesBody(GenerationBody):
         body = {name: value for name, value in body.items() if name not in _UNSUPPORTED}
         if body.get("previous_response_id") and body.get("input") is None:
             body["input"] = []
-        if body.get("service_tier") == "ultrafast":
-            body["service_tier"] = "fast"
         return super().read(body)
 
     @model_validator(mode="after")

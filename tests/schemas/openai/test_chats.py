@@ -28,7 +28,7 @@ def read(**body):
 @pytest.mark.parametrize(
     ("sent", "meant"),
     [
-        (USER | {"name": ""}, USER),
+        (USER | {"name": "", "tool_call_id": ""}, USER),
         (USER | {"id": 17, "opts": {"visible": True}}, USER),
         (SAID | {"provider_specific_fields": {"refusal": None}}, SAID),
         (SAID | {"reasoning_details": [{"type": "reasoning.text", "text": "Hm."}]}, SAID),

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from openai.types import shared
 from openai.types.responses import Response, ServiceTier
 from openai.types.responses import ResponseIncludable as Includable
+from openai.types.responses.input_token_count_params import InputTokenCountParams
 from openai.types.responses.response_create_params import ResponseCreateParamsBase
 from pydantic import ValidationError
 
@@ -17,6 +18,7 @@ from tokenq_schemas.requests import GenerationRequest
 
 FUNCTION = {"name": "weather", "parameters": {"type": "object"}, "strict": True}
 NAMED = {"name": "answer", "schema": {"type": "object"}, "strict": True}
+LINK = {"type": "input_image", "image_url": "https://example.com/a.png"}
 CALLS = [
     {"id": f"call_{n}", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
     for n in range(2)
@@ -113,7 +115,8 @@ def test_only_the_allowed_tools_are_shown():
 def test_every_field_of_the_openai_package_is_known():
     refused = {"conversation", "prompt", "context_management", "moderation", "access_programs"}
     known = {"input", *ResponsesBody.model_fields, *GenerationRequest.model_fields}
-    assert ResponseCreateParamsBase.__annotations__.keys() - known <= refused
+    for params in (ResponseCreateParamsBase, InputTokenCountParams):
+        assert params.__annotations__.keys() - known <= refused
     for name in refused:
         with pytest.raises(InvalidRequest, match=f"{name}: not supported"):
             request_of(input="Hi", **{name: {"some": "thing"}})
@@ -141,6 +144,8 @@ def test_an_answer_that_ran_out_of_tokens_is_incomplete():
         ({"input": [{"type": "item_reference", "id": "a"}]}, "input.0: .* 'item_reference'"),
         ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "'input_image'"),
         ({"input": [{"role": "user", "content": None}]}, "input.0.content: must be text"),
+        ({"input": [{"role": "user", "content": [LINK]}]}, "^input.0.content.0.image_url: must"),
+        *(({name: "a" * 513}, name) for name in ("user", "safety_identifier", "prompt_cache_key")),
         ({"input": []}, "input: is empty"),
         ({"max_output_token": 1}, "max_output_token"),
     ],
