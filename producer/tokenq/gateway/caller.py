@@ -1,10 +1,12 @@
 """What a route knows of its caller: whose jobs it may touch, and what it sent."""
 
+import asyncio
 from codecs import BOM_UTF8
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from io import BytesIO
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
@@ -17,9 +19,18 @@ from tokenq.gateway.tenants import Tenant
 from tokenq.tracing import submitting
 from tokenq_schemas.parsing import parse_json
 from tokenq_schemas.requests import Request as JobRequest
+from tokenq_schemas.requests import has_images
 from tokenq_store.redis import jobs, submission
 
+T = TypeVar("T")
+
 JOB_HEADER = "x-job-id"
+_LARGE_BODY = 1024 * 1024
+
+
+async def aside(is_large: bool, work: Callable[[], T]) -> T:
+    """Does work on megabytes in a thread, so that others' streams go on between its steps."""
+    return await asyncio.to_thread(work) if is_large else work()
 
 
 @dataclass
@@ -51,19 +62,21 @@ class Caller:
             return client.job(await client.run(jobs.choose(job.id, job_id, tenant.name)))
         return job
 
-    async def submit(self, request: JobRequest, **stored: str) -> AsyncJob:
+    async def submit(self, request: JobRequest, **stored: str | bytes) -> AsyncJob:
         """`stored` are further fields for the job's record."""
         client = self.gateway.client
         with submitting(self.gateway.make_row) as make_row:
-            row = make_row(self.tenant.own(request), **stored)
+            making = partial(make_row, self.tenant.own(request), **stored)
+            row = await aside(has_images(request), making)
             return AsyncJob(client, await client.run(submission.submit(row)))
 
     async def body(self) -> dict[str, Any]:
         kind = self.http.headers.get("content-type", "").partition(";")[0]
         if kind.strip().lower() != "application/json":
             raise ApiError(415, "not_json", "send the header `Content-Type: application/json`")
+        raw = (await self._read()).removeprefix(BOM_UTF8)
         try:
-            fields = parse_json((await self._read()).removeprefix(BOM_UTF8))
+            fields = await aside(len(raw) > _LARGE_BODY, partial(parse_json, raw))
         except ValueError as error:
             raise invalid(f"the body is not JSON in UTF-8: {error}") from None
         if not isinstance(fields, dict):

@@ -5,6 +5,7 @@ from typing import Any
 from fastapi import FastAPI
 from pydantic.json_schema import models_json_schema
 
+from tokenq.gateway.errors import documented
 from tokenq_schemas.anthropic.requests import CountTokensBody, MessagesBody
 from tokenq_schemas.openai.batches import NewBatch
 from tokenq_schemas.openai.requests import DIALECTS
@@ -12,11 +13,16 @@ from tokenq_schemas.openai.responses import ResponsesBody
 from tokenq_schemas.requests import REQUESTS
 
 BODIES = (*DIALECTS, ResponsesBody, MessagesBody, CountTokensBody)
-JSON_OBJECT = {"application/json": {"schema": {"type": "object"}}}
+_JSON_OBJECT = {"application/json": {"schema": {"type": "object"}}}
 
 _REFERENCE = "#/components/schemas/{model}"
 _EVENT = {"type": "object", "properties": {"id": {"type": "string"}, "data": {"type": "string"}}}
 EVENT_STREAM = {"text/event-stream": {"schema": _EVENT}}
+
+RUNS_A_JOB = documented(404, 409, 413, 415, 429, 500, 504)
+"""For the `responses` of a route that waits for a job. The next two are its kinds of answer."""
+WHOLE: dict[int | str, dict[str, Any]] = {200: {"content": _JSON_OBJECT}}
+WHOLE_OR_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": _JSON_OBJECT | EVENT_STREAM}}
 
 
 def takes(*schemas: str) -> dict[str, Any]:

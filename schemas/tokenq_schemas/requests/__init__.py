@@ -24,6 +24,7 @@ __all__ = [
     "Request",
     "RequestLike",
     "RerankRequest",
+    "has_images",
     "kind_in",
     "only_counts",
     "parse_request",
@@ -68,6 +69,10 @@ def stored_json(request: Request, exclude: set[str] | None = None) -> bytes:
     """Without defaults, and with its kind only where that is not implied."""
     body = request.__pydantic_serializer__.to_json(request, exclude_defaults=True, exclude=exclude)
     return b'{"kind":"rerank",' + body[1:] if request.kind == "rerank" else body
+
+
+def has_images(request: Request) -> bool:
+    return isinstance(request, GenerationRequest) and bool(request.images)
 
 
 def only_counts(request: Request) -> bool:

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
+from tokenq_schemas.limits import MAX_REQUEST_BYTES
 from tokenq_store.redis import jobs
 from tokenq_store.redis.archived import ArchivedJob, Names
 from tokenq_store.redis.outputs import Staged
+from tokenq_store.redis.pieces import Pieces
 from tokenq_store.redis.records import WHOLE_FIELDS
-from tokenq_store.redis.scripts import Call, Operation
+from tokenq_store.redis.scripts import CALL_BYTES, Call, Operation
 
 AT_ONCE = 500
 """Jobs in one script call and one transaction."""
@@ -133,9 +135,18 @@ def restore(asked: Questions, found: Sequence[ArchivedJob]) -> Operation[list[st
     for job in found:
         staged = Staged(job.id)
         last = yield from staged.all_but_last(job.output.decode())
-        arguments += job.id, _milliseconds(job.expires), job.record, job.request or b""
+        request = yield from _whole_or_stub("request", job.request or b"", MAX_REQUEST_BYTES)
+        arguments += job.id, _milliseconds(job.expires), job.record, request
         arguments += job.response or b"", staged.name, staged.count, last
     return list((yield Call("archive_restore", asked.now, *arguments)))
+
+
+def _whole_or_stub(field: str, value: bytes, most_whole: int) -> Operation[str | bytes]:
+    if len(value) <= most_whole:
+        return value
+    large = Pieces({field: value})
+    yield from large.stage()
+    return large.stubs[field]
 
 
 def settle_rest(asked: Questions, restored: set[str], large: set[str]) -> Operation[None]:
@@ -163,4 +174,5 @@ def answer(
 
 
 def answer_with_turns(asked: Questions, question: str, page: bytes) -> Operation[None]:
-    yield Call("archive_answer", asked.now, page, to_json([question]))
+    sent = yield from _whole_or_stub("turns", page, CALL_BYTES)
+    yield Call("archive_answer", asked.now, sent, to_json([question]))

@@ -8,7 +8,7 @@ from pydantic_core import from_json
 
 from tokenq_schemas.errors import ArchiveUnavailable, JobNotFound
 from tokenq_schemas.events import State
-from tokenq_store.redis import archive, outputs
+from tokenq_store.redis import archive, outputs, pieces
 from tokenq_store.redis.records import JobRecord
 from tokenq_store.redis.scripts import Call, Operation, first_page, paged
 
@@ -67,13 +67,26 @@ def fetch_some_live(
 ) -> Operation[list[JobRecord | None]]:
     """The same, of what Redis has."""
     records: list[JobRecord | None] = []
+    may_be_large = pieces.FIELDS.intersection(names)
     for job_id, job in zip(ids, (yield first_page("fetch", ids, " ".join(names))), strict=False):
         record = JobRecord(job_id, job[0], dict(zip(names, job[1], strict=True))) if job else None
-        if record and record.lacks_output:
-            record.fields["output"] = yield from outputs.read(job_id, record.fields["ended"])
-            return [*records, None if record.lacks_output else record]
+        stubs = [name for name in may_be_large if record and pieces.is_stub(record.fields[name])]
+        if record and (stubs or record.lacks_output):
+            return [*records, (yield from _completed(record, stubs))]
         records.append(record)
     return records
+
+
+def _completed(record: JobRecord, stubs: list[str]) -> Operation[JobRecord | None]:
+    """With what was too large for one call, or None if some of that has gone meanwhile."""
+    fields = record.fields
+    for name in stubs:
+        fields[name] = yield from pieces.read(record.id, name, fields[name])
+        if fields[name] is None:
+            return None
+    if record.lacks_output:
+        fields["output"] = yield from outputs.read(record.id, fields["ended"])
+    return None if record.lacks_output else record
 
 
 def fetch_many(ids: Sequence[str], names: tuple[str, ...]) -> Operation[list[JobRecord | None]]:

@@ -84,6 +84,7 @@ LIVE_FIELDS = (
     "widest",  # see log.lua
     "parts",  # see output.lua
     "parts_name",
+    "pieces",  # see pieces.lua
     "expires",  # when the record does, if its output was left in the log
     "archived",  # see archive.lua
     "formatter",  # if it names one

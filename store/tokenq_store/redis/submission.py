@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
-from tokenq_schemas.errors import InvalidRequest, TokenqError
+from tokenq_schemas.errors import InvalidRequest, RedisFull, TokenqError
 from tokenq_schemas.events import State
 from tokenq_schemas.ids import NewJobId, namespace_of, new_job_id, tenant_of
 from tokenq_schemas.parsing import check_items
@@ -16,6 +16,7 @@ from tokenq_schemas.requests import (
     Kind,
     Request,
     RequestLike,
+    has_images,
     only_counts,
     parse_request,
     salt_of,
@@ -23,7 +24,7 @@ from tokenq_schemas.requests import (
 )
 from tokenq_schemas.settings import Settings
 from tokenq_schemas.sizes import check_size, output_tokens, result_bytes
-from tokenq_store.redis import archive, jobs, tenants
+from tokenq_store.redis import archive, jobs, pieces, tenants
 from tokenq_store.redis.refusals import error_of
 from tokenq_store.redis.scripts import CALL_BYTES, Call, Operation
 
@@ -35,6 +36,13 @@ class Row(NamedTuple):
     """Its short values in one: redis-py takes longer to pack each than Lua to split them."""
     request: bytes
     options: bytes
+    large: pieces.Pieces | None = None
+    """The fields of its record that go ahead in calls of their own."""
+
+    @property
+    def arguments(self) -> tuple[str, bytes, bytes]:
+        is_whole = not (self.large and "request" in self.large.stubs)
+        return self.head, self.request if is_whole else b"", self.options
 
     @property
     def job_id(self) -> str:
@@ -45,7 +53,7 @@ class Row(NamedTuple):
         return self.head.split(" ")[9]
 
 
-_ROWS_PER_CALL = 500
+_ROWS_PER_CALL, _MOST_STAGINGS = 500, 3
 _IDENTITY = {"job_id", "idempotency_key"}  # not part of what makes two requests the same
 
 
@@ -54,7 +62,7 @@ class RowMaker:
         self._model = settings.model or ""
         self._retention = settings.model_dump(include={"result_ttl", "log_ttl"}, exclude_unset=True)
 
-    def __call__(self, request: Request, **stored: str) -> Row:
+    def __call__(self, request: Request, **stored: str | bytes) -> Row:
         """`stored` are further fields for the job's record."""
         exclude = _IDENTITY if request.job_id or request.idempotency_key else None  # None is faster
         body = stored_json(request, exclude)
@@ -73,6 +81,8 @@ class RowMaker:
             if isinstance(request.prompt, str) or len(request.prompts) <= 1:
                 size = len(prompt)
         options = self._options(request) | stored
+        if large := _in_pieces(request, body, stored):
+            options |= large.stubs | {"pieces": large.summary}
         job_id = request.job_id or new_job_id()
         tokens = size // BYTES_PER_TOKEN + 1
         origin = "new" if isinstance(job_id, NewJobId) else "own"
@@ -83,7 +93,7 @@ class RowMaker:
             f" {output_tokens(request)}{guess} {result_bytes(request, tokens)} {fingerprint}"
             f" {prefix} {tenant or ''} {model}"
         )
-        return Row(head, body, to_json(options) if options else b"")
+        return Row(head, body, to_json(options) if options else b"", large)
 
     def _options(self, request: Request) -> dict[str, Any]:
         options = self._retention.copy()
@@ -102,6 +112,17 @@ class RowMaker:
         if (sequences := request.sequences) > 1:
             options["sequences"], options["choices"] = sequences, request.choices
         return options
+
+
+def _in_pieces(
+    request: Request, body: bytes, stored: dict[str, str | bytes]
+) -> pieces.Pieces | None:
+    """A request with no images is small enough, and stays whole for older workers."""
+    large = {"request": body} if len(body) > CALL_BYTES and has_images(request) else {}
+    for name, value in stored.items():
+        if isinstance(value, bytes) and len(value) > CALL_BYTES:
+            large[name] = value
+    return pieces.Pieces(large) if large else None
 
 
 def submit(row: Row) -> Operation[str]:
@@ -126,8 +147,9 @@ def submit_many(
 
 
 def _submit_rows(rows: list[Row], accepted: list[str]) -> Operation[None]:
+    stagings = 0
     while True:
-        ids, refusal = yield Call("submit", *[value for row in rows for value in row])
+        ids, refusal = yield Call("submit", *[value for row in rows for value in row.arguments])
         accepted += ids
         if not refusal:
             return
@@ -136,8 +158,15 @@ def _submit_rows(rows: list[Row], accepted: list[str]) -> Operation[None]:
             yield from archive.recall(_names(rows[0]), [n for row in rows[1:] for n in _names(row)])
         elif refusal == ["not_restored"]:
             yield from tenants.find(rows[0].tenant)
-        else:
+        elif not (large := rows[0].large):
             raise error_of(refusal)
+        elif refusal != ["send_pieces"]:
+            yield from pieces.discard(large.summary)
+            raise error_of(refusal)
+        elif (stagings := stagings + 1) <= _MOST_STAGINGS:
+            yield from large.stage(unless_full=True)
+        else:
+            raise RedisFull("Redis keeps filling up as the request is sent: retry later")
 
 
 def _names(row: Row) -> list[archive.Name]:

@@ -20,7 +20,7 @@ from tokenq_schemas.errors import (
 from tokenq_schemas.parsing import parse_json
 from tokenq_schemas.requests import Priority, Request, parse_request, salt_of
 from tokenq_schemas.sizes import check_size
-from tokenq_store.redis import jobs
+from tokenq_store.redis import jobs, pieces
 from tokenq_store.redis.connection import AsyncStore
 from tokenq_store.redis.records import check_format
 from tokenq_worker.engines.protocol import Diverged, Engine, EngineDead
@@ -53,11 +53,14 @@ class Runner:
     tally: Tally
     on_engine_death: Callable[[], None]
     _reading: asyncio.Lock = field(default_factory=asyncio.Lock)
-    """One page of a log at a time, so that many large ones do not crowd out the writer."""
+    """One large read at a time, so that many do not crowd out the writer."""
 
     async def run(self, job: Job) -> None:
         try:
-            request = self._validate(job)
+            if pieces.is_stub(job.claim.request):
+                request = await self._read_large(job)
+            else:
+                request = self._validate(job, job.claim.request)
             if job.claim.start != "new" and not await self._read_earlier(job):
                 job.buffer.hand_back("rewound")
                 return
@@ -76,13 +79,19 @@ class Runner:
         except Exception as error:
             self._fail(job, "engine_error", f"{type(error).__name__}: {error}", error)
 
-    def _validate(self, job: Job) -> Request:
+    async def _read_large(self, job: Job) -> Request:
+        async with self._reading:
+            reading = pieces.read(job.claim.job_id, "request", job.claim.request)
+            stored = await self.store.run(reading, math.inf)
+        return await asyncio.to_thread(self._validate, job, stored or "")
+
+    def _validate(self, job: Job, stored: str) -> Request:
         """Again, because anyone can write to Redis."""
         check_format(job.claim.format)
-        if (size := len(job.claim.request)) > limits.MAX_BODY_BYTES:
+        if (size := len(stored)) > limits.MAX_BODY_BYTES:
             raise InvalidRequest(f"the request is over {limits.MAX_BODY_BYTES} bytes")
         try:
-            request = parse_request(parse_json(job.claim.request.encode()))
+            request = parse_request(parse_json(stored.encode()))
         except ValidationError as error:
             raise InvalidRequest(describe(error)) from None
         except ValueError:

@@ -13,8 +13,8 @@ from starlette.types import Scope
 from tokenq.gateway.answering import Answer
 from tokenq.gateway.anthropic.chunks import Chunker
 from tokenq.gateway.caller import KeyHolder
-from tokenq.gateway.document import EVENT_STREAM, JSON_OBJECT, takes
-from tokenq.gateway.errors import documented, speaks_anthropic
+from tokenq.gateway.document import RUNS_A_JOB, WHOLE_OR_STREAM, takes
+from tokenq.gateway.errors import speaks_anthropic
 from tokenq.gateway.openai import routes as openai
 from tokenq.gateway.streaming import Deferred
 from tokenq_schemas.anthropic import shapes
@@ -46,9 +46,9 @@ class _AnthropicRoute(APIRoute):
 router = APIRouter(prefix="/v1", tags=["Anthropic"], route_class=_AnthropicRoute)
 
 _FAILURES: dict[int | str, dict[str, Any]] = {
-    status: {"model": AnthropicError} for status in documented(404, 409, 413, 415, 429, 500, 504)
+    status: {"model": AnthropicError} for status in RUNS_A_JOB
 }
-_GENERATES = _FAILURES | {200: {"content": JSON_OBJECT | EVENT_STREAM}}
+_GENERATES = _FAILURES | WHOLE_OR_STREAM
 
 
 @router.post("/messages", responses=_GENERATES, openapi_extra=takes("MessagesBody"))

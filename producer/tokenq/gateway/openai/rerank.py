@@ -6,12 +6,11 @@ from fastapi import APIRouter, Response
 
 from tokenq.gateway.answering import Answer
 from tokenq.gateway.caller import KeyHolder
-from tokenq.gateway.document import takes
-from tokenq.gateway.errors import documented
+from tokenq.gateway.document import RUNS_A_JOB, takes
 from tokenq_schemas.openai import shapes
 from tokenq_schemas.openai.requests import RerankBody
 
-router = APIRouter(tags=["Rerank"], responses=documented(404, 409, 413, 415, 429, 500, 504))
+router = APIRouter(tags=["Rerank"], responses=RUNS_A_JOB)
 
 
 @router.post("/rerank", include_in_schema=False)

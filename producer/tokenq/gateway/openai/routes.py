@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from tokenq.gateway.answering import Answer
 from tokenq.gateway.caller import Caller, KeyHolder
-from tokenq.gateway.document import EVENT_STREAM, JSON_OBJECT, takes
+from tokenq.gateway.document import RUNS_A_JOB, WHOLE_OR_STREAM, takes
 from tokenq.gateway.errors import ApiError, documented
 from tokenq.gateway.openai.chunks import Chunker
 from tokenq.gateway.streaming import Deferred
@@ -17,8 +17,7 @@ from tokenq_schemas.requests import EmbeddingRequest
 
 router = APIRouter(prefix="/v1", tags=["OpenAI"], responses=documented(404))
 
-_FAILURES = documented(409, 413, 415, 429, 500, 504)
-_GENERATES = _FAILURES | {200: {"content": JSON_OBJECT | EVENT_STREAM}}
+_GENERATES = RUNS_A_JOB | WHOLE_OR_STREAM
 
 
 class Model(BaseModel):
@@ -48,7 +47,7 @@ async def chat_completions(caller: KeyHolder) -> Response:
     return await _generate(caller, ChatBody, shapes.ChatShape)
 
 
-@router.post("/embeddings", responses=_FAILURES, openapi_extra=takes("EmbeddingBody"))
+@router.post("/embeddings", responses=RUNS_A_JOB, openapi_extra=takes("EmbeddingBody"))
 async def embeddings(caller: KeyHolder) -> Response:
     """Embed texts."""
     options, fields = EmbeddingBody.read(await caller.body())

@@ -8,8 +8,8 @@ from fastapi import APIRouter, Query, Response
 from pydantic_core import to_json
 
 from tokenq.gateway.answering import Answer
-from tokenq.gateway.caller import JOB_HEADER, KeyHolder
-from tokenq.gateway.document import EVENT_STREAM, JSON_OBJECT, takes
+from tokenq.gateway.caller import JOB_HEADER, KeyHolder, aside
+from tokenq.gateway.document import RUNS_A_JOB, WHOLE, WHOLE_OR_STREAM, takes
 from tokenq.gateway.errors import ApiError, documented, invalid
 from tokenq.gateway.responses.events import ResponseEvents
 from tokenq.gateway.responses.resuming import Follower
@@ -26,13 +26,10 @@ from tokenq_store.redis.turns import Turn
 
 router = APIRouter(prefix="/v1/responses", tags=["OpenAI's Responses"], responses=documented(404))
 
-_WHOLE: dict[int | str, Fields] = {200: {"content": JSON_OBJECT}}
-_FAILURES = documented(409, 413, 415, 429, 500, 504)
-_STREAMS = {200: {"content": JSON_OBJECT | EVENT_STREAM}}
 _Number = Annotated[int | None, Query(ge=-1, description="The last `sequence_number` seen.")]
 
 
-@router.post("", responses=_FAILURES | _STREAMS, openapi_extra=takes("ResponsesBody"))
+@router.post("", responses=RUNS_A_JOB | WHOLE_OR_STREAM, openapi_extra=takes("ResponsesBody"))
 async def create_response(caller: KeyHolder) -> Response:
     """Answer some input. Without `background`, closing the connection cancels the job."""
     options, fields = ResponsesBody.read(await caller.body())
@@ -41,7 +38,8 @@ async def create_response(caller: KeyHolder) -> Response:
     shape = ResponseShape.of(options, request, time.time())
     if options.background:
         await stored.need_archive("for background=true")
-    job = await caller.submit(request, **stored.fields(shape, turns))
+    record = await aside(bool(request.images), partial(stored.fields, shape, turns))
+    job = await caller.submit(request, **record)
     if not options.background:
         answer = Answer(caller, job, options)
         if options.stream:
@@ -53,7 +51,7 @@ async def create_response(caller: KeyHolder) -> Response:
     return _shown(shape.envelope(job_id, model, State.QUEUED), {JOB_HEADER: job_id})
 
 
-@router.post("/input_tokens", responses=_FAILURES | _WHOLE, openapi_extra=takes("ResponsesBody"))
+@router.post("/input_tokens", responses=RUNS_A_JOB | WHOLE, openapi_extra=takes("ResponsesBody"))
 async def count_input_tokens(caller: KeyHolder) -> Response:
     """The tokens of a response's prompt, by a worker's own template and tokenizer."""
     options, fields = ResponsesBody.read(await caller.body() | {"store": False})
@@ -67,7 +65,7 @@ async def compact_response() -> Response:
     raise ApiError(404, "no_such_route", "compaction is not supported: send a shorter input")
 
 
-@router.get("/{response_id}", responses=documented(410) | _STREAMS)
+@router.get("/{response_id}", responses=documented(410) | WHOLE_OR_STREAM)
 async def retrieve_response(
     caller: KeyHolder, response_id: str, stream: bool = False, starting_after: _Number = None
 ) -> Response:
@@ -83,7 +81,7 @@ async def retrieve_response(
     return await Follower(caller, record.id, events).resumed()
 
 
-@router.post("/{response_id}/cancel", responses=_WHOLE)
+@router.post("/{response_id}/cancel", responses=WHOLE)
 async def cancel_response(caller: KeyHolder, response_id: str) -> Response:
     """End the response now and discard its output. One that has ended stays as it is."""
     stored = Stored(caller)
@@ -91,7 +89,7 @@ async def cancel_response(caller: KeyHolder, response_id: str) -> Response:
     return _shown(await stored.whole(response_id))
 
 
-@router.delete("/{response_id}", responses=_WHOLE)
+@router.delete("/{response_id}", responses=WHOLE)
 async def delete_response(caller: KeyHolder, response_id: str) -> Response:
     """Cancel the response if it has not ended, and remove it. Later ones keep their input."""
     try:
@@ -101,7 +99,7 @@ async def delete_response(caller: KeyHolder, response_id: str) -> Response:
     return _shown({"id": response_id, "object": "response", "deleted": True})
 
 
-@router.get("/{response_id}/input_items", responses=_WHOLE)
+@router.get("/{response_id}/input_items", responses=WHOLE)
 async def list_input_items(
     caller: KeyHolder,
     response_id: str,

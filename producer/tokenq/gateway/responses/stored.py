@@ -73,7 +73,7 @@ class Stored:
             raise invalid(f"previous_response_id: a chain has at most {limits.MAX_MESSAGES} turns")
         return [*turns, Turn(None, self._output(record) + items)]
 
-    def fields(self, shape: ResponseShape, turns: list[Turn]) -> dict[str, str]:
+    def fields(self, shape: ResponseShape, turns: list[Turn]) -> dict[str, str | bytes]:
         """For the record of a new response's job."""
         if not shape.settings["store"]:  # it is deleted once answered, unless this gateway dies
             settings = self.caller.gateway.settings
@@ -83,7 +83,7 @@ class Stored:
         if len(chain) > limits.MAX_BODY_BYTES:
             raise invalid(f"input: is over {limits.MAX_BODY_BYTES} bytes, with the earlier turns")
         check_items(chain)
-        return {"response": to_json(shape.settings).decode(), "turns": chain.decode()}
+        return {"response": to_json(shape.settings), "turns": chain}
 
     async def _without_references(self, items: list[Fields]) -> list[Fields]:
         named = {

@@ -1,8 +1,8 @@
 #!lua flags=allow-oom
 -- Answers questions with a word or with a list of jobs, usage or turns. Safe to repeat.
--- Arguments: the time at which they were taken; `absent`, `large`, a page of turns, or the list's
---   cursor as JSON; the questions as a JSON list; then for each row: its job's id or '', its tenant
---   or '', its time of submit or 1, and the row as JSON.
+-- Arguments: the time at which they were taken; `absent`, `large`, a page of turns or its stub, or
+--   the list's cursor as JSON; the questions as a JSON list; then for each row: its job's id or '',
+--   its tenant or '', its time of submit or 1, and the row as JSON.
 --include archiver
 local read_at, cursor, questions = tonumber(ARGV[2]), ARGV[3], cjson.decode(ARGV[4])
 local word = (cursor == 'absent' or cursor == 'large') and cursor

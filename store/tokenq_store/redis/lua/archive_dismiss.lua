@@ -3,8 +3,8 @@
 -- Arguments: job id.
 --also without writes
 --include archive
-local job = load(ARGV[2], 'archived', 'key', 'parts_name')
-if job.archived and job.parts_name and not config.disk_full then
+local job = load(ARGV[2], 'archived', 'key', 'parts_name', 'pieces')
+if job.archived and (job.parts_name or job.pieces) and not config.disk_full then
   expire_record_at(job, (now + SECOND / 2) / 1000)
 end
 return 'dismissed'

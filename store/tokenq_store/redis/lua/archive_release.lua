@@ -16,12 +16,12 @@ end
 
 local function let_go(id, expires)
   local record = key('job', id)
-  local job = load(id, 'ended', 'key', 'doubt', 'widest', 'log_ttl', 'tenant', 'footprint')
+  local job = load(id, 'ended', 'key', 'doubt', 'widest', 'log_ttl', 'tenant', 'footprint', 'pieces')
   if not job.ended then
     return
   end
   redis.call('HSET', record, 'archived', expires)
-  redis.call('HDEL', record, 'turns')
+  drop_field(job, 'turns')
   redis.call('ZREM', key('failed'), id)
   drop_footprint(job)
   local is_small = redis.call('HEXISTS', record, 'output') == 1

@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
 -- Puts archived jobs back for a few seconds, for the clients that asked. Safe to repeat.
 -- Arguments: the time at which the questions were taken; then for each job: id, its expiry, its
---   record as JSON, its request or '', its response or '', the name and number of its output's
+--   record as JSON, its request, a stub of that or '', its response or '', the name and number of its output's
 --   staged parts, and the last part.
 -- Returns: the names of those that exist.
 --include archiver output
@@ -12,13 +12,17 @@ local STAYS = limit and used > limit / 2 and SECOND / 2 or 5 * SECOND
 local TO_READ_A_PART = SECOND / 4
 local names = {}
 
-local function put_back(id, expires, fields, staged, count, last)
+local function put_back(id, expires, fields, staged, count, last, stub)
   local flat = { 'archived', expires }
+  if stub then
+    redis.call('RENAME', stub.key, key('job', id))
+    fields.pieces = fields.request
+  end
   for name, value in pairs(fields) do
     flat[#flat + 1], flat[#flat + 2] = name, value
   end
   redis.call('HSET', key('job', id), unpack(flat))
-  local leaves = (now + STAYS + count * TO_READ_A_PART) / 1000
+  local leaves = (now + STAYS + (count + (stub and stub.count or 0)) * TO_READ_A_PART) / 1000
   put_output(id, staged, count, last, math.ceil(leaves - now / 1000))
   return expires == '-1' and leaves or math.min(leaves, expires)
 end
@@ -32,17 +36,21 @@ local function restore(id, expires, record, request, response, staged, count, la
   if count ~= '0' and present.parts_name ~= staged and (present.created or not is_wanted) then
     redis.call('UNLINK', key('output', staged))
   end
+  local stub = parse_stub(request)
+  if stub and (present.created or not is_wanted) then
+    redis.call('UNLINK', stub.key)
+  end
   if not is_wanted then
     return
   end
   names[#names + 1], names[#names + 2] = 'job:' .. id, fields.key and key_name(fields.key)
-  if not (present.created or is_staged(staged, count)) then
+  if not (present.created or is_staged(staged, count) and (not stub or has_all_pieces(stub))) then
     return -- Redis has lost a part, and the client will ask again
   end
   fields.request = request ~= '' and request or nil
   fields.response = response ~= '' and response or nil
   local leaves = present.created and redis.call('PEXPIRETIME', key('job', id))
-    or put_back(id, expires, fields, staged, count, last)
+    or put_back(id, expires, fields, staged, count, last, stub)
   if fields.key then
     redis.call('SET', key('idempotency', fields.key), id, 'NX')
   end

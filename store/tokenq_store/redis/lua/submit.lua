@@ -3,7 +3,9 @@
 -- Arguments: for each job: its head, its request, and rarer options as JSON or ''. The head has,
 --   joined by spaces: id, `own` if that is the caller's or `new`, priority, kind, estimated tokens
 --   of its prompt and of its output, with `?` if it has no max_tokens, estimated bytes of its result,
---   the request's SHA-1, prefix hashes or '', tenant or '', and model or ''.
+--   the request's SHA-1, prefix hashes or '', tenant or '', and model or ''. The options of a job with
+--   large fields have stubs of them; see pieces.lua. It is refused with `send_pieces` if it would
+--   be accepted but for those.
 -- Returns: {accepted job ids, refusal}, where refusal is empty or {word, details...}.
 -- Events: Celery's task-sent, for the front of the queue.
 --include routing announce doubt resolve memory archive limits registry
@@ -62,13 +64,14 @@ end
 
 local function store_options(id, options, created)
   local record = key('job', id)
-  if options.response and not has_archive() then -- Redis would hold its prompt for days
-    options.response, options.turns = nil, nil
-  end
   for name, value in pairs(options) do
     if name ~= 'timeout' and name ~= 'queue_timeout' then
       redis.call('HSET', record, name, value)
     end
+  end
+  if options.response and not has_archive() then -- Redis would hold its prompt for days
+    drop_field({ id = id, pieces = options.pieces }, 'response')
+    drop_field({ id = id, pieces = options.pieces }, 'turns')
   end
   if options.key then
     redis.call('SET', key('idempotency', options.key), id)
@@ -170,9 +173,18 @@ local function submit(position, head, request, options)
     local oldest = redis.call('ZRANGE', queue.waiting, 0, 0, 'WITHSCORES')[2] or now
     return nil, { 'queue_full', model.base, priority, depth, now - oldest % HANDED_BACK }
   end
-  refusal = account and reserve(account, stored, result_bytes, tenant)
-  if refusal then
-    return nil, refusal
+  local stub = options.pieces and parse_stub(options.pieces)
+  local lacks_pieces = stub and not has_all_pieces(stub)
+  if stub and account then
+    stored = stored + stub.bytes
+    account.used = account.used - (lacks_pieces and 0 or stub.bytes)
+  end
+  refusal = account and reserve(account, stored, result_bytes, tenant, lacks_pieces)
+  if refusal or lacks_pieces then
+    return nil, refusal or { 'send_pieces' }
+  elseif stub then
+    redis.call('PERSIST', stub.key)
+    redis.call('RENAME', stub.key, RECORD .. id)
   end
 
   if origin == 'own' then

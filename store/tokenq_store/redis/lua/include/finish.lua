@@ -47,7 +47,7 @@ local function retain(job, state, output)
     spend(2 * #request)
   end
   if state ~= 'failed' and not archive().keep_requests then
-    redis.call('HDEL', record, 'request') -- only a failed job can be retried
+    drop_field(job, 'request') -- only a failed job can be retried
   end
   if job.footprint then
     keep_footprint(job, output and #output or job.reserved, result_ttl)
@@ -61,7 +61,7 @@ local function finish(id, state, output, failure)
   local job = load(id, 'state', 'base', 'model', 'priority', 'created', 'started', 'prefix', 'size',
     'worker', 'crashes', 'fingerprint', 'key', 'result_ttl', 'log_ttl', 'fence', 'history',
     'widest', 'reserved', 'tenant', 'pool', 'progress', 'holds', 'spare', 'charged', 'footprint',
-    'trace', unpack(FOLLOW_UP_FIELDS))
+    'trace', 'pieces', unpack(FOLLOW_UP_FIELDS))
   spend(FINISH_COST + (job.size or 0) / 2) -- freeing a request takes time too
   redis.call('ZREM', key('leases'), id)
   redis.call('ZREM', key('deadlines'), id)

@@ -2,6 +2,7 @@
 --
 -- `bytes:<tenant>` has them by about the second at which they expire, or under `inf` for jobs that
 -- have not ended or never expire. A record's `footprint` is "that field, its bytes".
+--include pieces
 local function add_footprint(tenant, field, bytes)
   local name = key('bytes', tenant)
   local sum = redis.call('HINCRBY', name, field, ('%d'):format(bytes))
@@ -42,7 +43,7 @@ local function keep_footprint(job, output_bytes, seconds)
   local field = step > 0 and ('%d'):format(math.ceil((now / SECOND + seconds) / step) * step) or 'inf'
   local bytes = 1024 + output_bytes
   for _, name in ipairs({ 'request', 'metadata', 'response', 'turns' }) do
-    bytes = bytes + redis.call('HSTRLEN', record, name)
+    bytes = bytes + field_bytes(job, name)
   end
   redis.call('HSET', record, 'footprint', field .. ' ' .. bytes)
   if add_footprint(job.tenant, field, bytes) then

@@ -83,7 +83,7 @@ local function open_account()
 end
 
 -- Books a job that takes `stored` bytes now and `result` at its end, or returns a refusal.
-local function reserve(account, stored, result, tenant)
+local function reserve(account, stored, result, tenant, only_asks)
   local results = account.bytes + result
   local for_logs = math.max(LEAST_FOR_LOGS, account.limit * SHARE_FOR_LOGS)
   local for_results = math.max(result, account.limit * SHARE_FOR_RESULTS)
@@ -103,7 +103,9 @@ local function reserve(account, stored, result, tenant)
       return { 'limit', 'memory', own, 0 }
     end
   end
-  if tenant ~= '' then
+  if only_asks then
+    return
+  elseif tenant ~= '' then
     add_footprint(tenant, 'inf', stored + result)
   end
   account.is_overbooked = account.is_overbooked or is_overbooked
