@@ -14,8 +14,8 @@ FORMATS = {
     "open-responses": [],
     "anthropic": ["--auth-header=x-api-key", "--no-bearer", "-H", "anthropic-version:2023-06-01"],
 }
-NAME_NO_MODEL = {"chat-error-handling", "error-handling"}
-"""These tests of llm-comply want a 400 for leaving out `model`, which has a default here."""
+NAME_NO_MODEL = {"chat-error-handling"}
+"""This test of llm-comply wants a 400 for leaving out `model`, which has a default in a chat."""
 _OFFLINE = {
     "ANONYMIZED_TELEMETRY": "false",
     "DO_NOT_TRACK": "1",

@@ -10,6 +10,7 @@ from urllib.parse import quote
 import httpx
 import pytest
 
+from harness.images import about
 from harness.processes import ROOT, Process, free_port, wait_until
 from harness.redis_server import RedisServer, SentinelGroup
 from harness.stack import MODEL, Stack
@@ -142,7 +143,7 @@ def test_a_client_needs_only_the_start_of_the_acl(own_redis):
     url = add_documented_user(own_redis, "-info", "-@set", "-psubscribe", "-multi", "-script")
     with Client(url) as client:
         client.register_model("any")
-        job = client.submit(prompt="hello")
+        job = client.submit(messages=about("A" * 2_000_000))  # which goes in pieces
         job.stop()
         assert [event.type for event in job.stream(timeout=60)] == ["done"]
 

@@ -28,7 +28,8 @@ def bodies(url):
         "/v1/jobs": {"messages": about(url)},
         "/v1/chat/completions": {"messages": about(url)},
         "/v1/responses": {
-            "input": [{"role": "user", "content": [{"type": "input_image", "image_url": url}]}]
+            "model": "",
+            "input": [{"role": "user", "content": [{"type": "input_image", "image_url": url}]}],
         },
         "/v1/messages": {
             "max_tokens": 9,

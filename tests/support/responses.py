@@ -23,7 +23,7 @@ def streamed(http, response_id=None, **fields):
     if response_id:
         asking = http.stream("GET", f"/v1/responses/{response_id}", params={"stream": 1} | fields)
     else:
-        asking = http.stream("POST", "/v1/responses", json={"stream": True} | fields)
+        asking = http.stream("POST", "/v1/responses", json={"model": "", "stream": True} | fields)
     with asking as reply:
         assert reply.status_code == 200, reply.read()
         yield from events_in(reply.iter_lines())

@@ -18,7 +18,7 @@ from tests.support.traces import CHAT, JOB, SECRET, family, named
         ("/v1/completions", {"prompt": SECRET}),
         ("/v1/embeddings", {"model": "embedder", "input": SECRET}),
         ("/v1/rerank", {"model": "reranker", "query": SECRET, "documents": [SECRET]}),
-        ("/v1/responses", {"input": SECRET, "max_output_tokens": 16}),
+        ("/v1/responses", {"model": MODEL, "input": SECRET, "max_output_tokens": 16}),
         ("/v1/messages", CHAT),
         ("/v1/messages/count_tokens", {"model": MODEL, "messages": CHAT["messages"]}),
         ("/v1/jobs", CHAT),

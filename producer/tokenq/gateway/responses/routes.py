@@ -31,8 +31,13 @@ _Number = Annotated[int | None, Query(ge=-1, description="The last `sequence_num
 
 @router.post("", responses=RUNS_A_JOB | WHOLE_OR_STREAM, openapi_extra=takes("ResponsesBody"))
 async def create_response(caller: KeyHolder) -> Response:
-    """Answer some input. Without `background`, closing the connection cancels the job."""
-    options, fields = ResponsesBody.read(await caller.body())
+    """Answer some input. Without `background`, closing the connection cancels the job.
+
+    `model` is required here, as at OpenAI. An empty one is the default.
+    """
+    if (body := await caller.body()).get("model") is None:
+        raise invalid('model: Field required: give a name, or "" for the default')
+    options, fields = ResponsesBody.read(body)
     stored = Stored(caller)
     request, turns = await _chat(stored, options, fields)
     shape = ResponseShape.of(options, request, time.time())

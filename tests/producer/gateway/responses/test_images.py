@@ -32,17 +32,19 @@ def test_a_chain_with_a_large_image_is_run_stored_followed_and_retried(own_stack
         names = redis.keys(f"{own_stack.prefix}:job:*") + redis.keys(f"{own_stack.prefix}:staged:*")
         return sum(redis.memory_usage(name, samples=0) or 0 for name in names) < CALL_BYTES
 
-    responses.create(input=showing(url))
+    responses.create(model="", input=showing(url))
     assert is_empty()  # with no archiver, no input is kept
 
     own_stack.archiver()
-    first = responses.create(input=showing(url))
+    first = responses.create(model="", input=showing(url))
     wait_until(is_empty)
-    second = responses.create(input="And now?", previous_response_id=first.id)
+    second = responses.create(model="", input="And now?", previous_response_id=first.id)
     [item, *_] = responses.input_items.list(second.id, order="asc").data
     assert item.content[0].image_url == url
 
-    name = responses.create(input="!invalid", previous_response_id=first.id, background=True).id
+    name = responses.create(
+        model="", input="!invalid", previous_response_id=first.id, background=True
+    ).id
     failed = client.job(name.removeprefix("resp_"))
     wait_until(is_empty)  # so it is read from the archive
     assert failed.request()["messages"][0]["content"][0]["image_url"]["url"] == url

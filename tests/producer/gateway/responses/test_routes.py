@@ -28,7 +28,7 @@ def texts_of(responses, response_id, **query):
 
 def test_a_response_is_the_same_when_created_streamed_and_retrieved(responses, ann):
     fields = {"input": "Hi", "instructions": "Be brief", "metadata": {"k": "v"}, "top_logprobs": 2}
-    whole = checked(responses.create(**fields))
+    whole = checked(responses.create(model="", **fields))
     assert (whole.output_text, whole.usage.output_tokens) == (expected_text("Hi"), 16)
     assert checked(responses.retrieve(whole.id)) == whole
 
@@ -42,10 +42,17 @@ def test_a_response_is_the_same_when_created_streamed_and_retrieved(responses, a
     assert scores == whole.output[0].content[0].to_dict()["logprobs"]
 
 
+def test_only_a_count_may_leave_out_the_model(responses):
+    with pytest.raises(openai.BadRequestError, match="model: Field required") as caught:
+        responses.create(input="Hi")
+    assert caught.value.param == "model"
+    assert responses.input_tokens.count(input="Hi").input_tokens > 0
+
+
 def test_a_chain_has_every_earlier_turn_but_no_earlier_instructions(responses, archived):
-    first = responses.create(input="one", instructions="Be brief")
-    second = responses.create(input="two", previous_response_id=first.id)
-    branch = responses.create(input="other", previous_response_id=first.id)
+    first = responses.create(model="", input="one", instructions="Be brief")
+    second = responses.create(model="", input="two", previous_response_id=first.id)
+    branch = responses.create(model="", input="other", previous_response_id=first.id)
     start = ["one", first.output_text]
     assert texts_of(responses, second.id, order="asc", limit=2) == [*start, "two"]
     assert texts_of(responses, branch.id, limit=1) == [*start, "other"][::-1]
@@ -64,9 +71,9 @@ def test_a_chain_has_every_earlier_turn_but_no_earlier_instructions(responses, a
     assert sent == ["New", *start, "two", second.output_text, "three"]
 
     with pytest.raises(openai.BadRequestError, match="has not ended"):
-        responses.create(input="four", previous_response_id=third.id)
+        responses.create(model="", input="four", previous_response_id=third.id)
     with pytest.raises(openai.BadRequestError) as caught:
-        responses.create(input="four", previous_response_id=first.id)
+        responses.create(model="", input="four", previous_response_id=first.id)
     assert caught.value.code == "previous_response_not_found"
     responses.delete(third.id)
 
@@ -79,7 +86,7 @@ def test_input_items_have_their_types_and_ids_of_their_own(responses, ann):
         {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}"},
         {"type": "function_call_output", "call_id": "c", "output": "a\0b"},
     ]
-    path = f"/v1/responses/{responses.create(input=items).id}/input_items"
+    path = f"/v1/responses/{responses.create(model='', input=items).id}/input_items"
     page = ResponseItemList.model_validate(ann.get(path, params={"order": "asc"}).json())
     assert [item.type for item in page.data] == [item.get("type", "message") for item in items]
     assert (page.first_id, page.has_more, page.data[-1].output) == ("twice", False, "a\0b")
@@ -88,21 +95,21 @@ def test_input_items_have_their_types_and_ids_of_their_own(responses, ann):
 
 
 def test_a_reference_stands_for_an_item_of_a_stored_response(responses, archived):
-    [item] = (first := responses.create(input="one")).output
+    [item] = (first := responses.create(model="", input="one")).output
     items = [
         {"type": "item_reference", "id": item.id},
         {"id": f"{item.id}_2"},  # as a stream names text that goes on after a call
         {"role": "user", "content": "two"},
     ]
-    second = responses.create(input=items)
+    second = responses.create(model="", input=items)
     assert texts_of(responses, second.id, order="asc") == [first.output_text, "two"]
     with pytest.raises(openai.BadRequestError, match=r"input\.0\.id: no stored response"):
-        archived.gateway.openai("bob").responses.create(input=items)
+        archived.gateway.openai("bob").responses.create(model="", input=items)
 
 
 @pytest.mark.parametrize("how", ["of another tenant", "deleted", "not stored", "malformed"])
 def test_every_route_says_that_there_is_no_such_response(responses, archived, how):
-    name = responses.create(input="Hi", store=how != "not stored").id
+    name = responses.create(model="", input="Hi", store=how != "not stored").id
     if how == "deleted":
         responses.delete(name)
     asking = archived.gateway.openai("bob").responses if how == "of another tenant" else responses
@@ -113,11 +120,11 @@ def test_every_route_says_that_there_is_no_such_response(responses, archived, ho
     with pytest.raises(openai.NotFoundError):
         asking.retrieve(wrong, stream=True)
     with pytest.raises(openai.BadRequestError, match="previous_response_id: no response"):
-        asking.create(input="Hi", previous_response_id=wrong)
+        asking.create(model="", input="Hi", previous_response_id=wrong)
 
 
 def test_a_background_response_is_polled_and_cancelled(responses, ann):
-    queued = checked(responses.create(input="Hi", background=True))
+    queued = checked(responses.create(model="", input="Hi", background=True))
     assert (queued.status, queued.background, queued.output) == ("queued", True, [])
     assert ended(responses, queued.id).output_text == expected_text("Hi")
     assert responses.cancel(queued.id).output_text == expected_text("Hi")
@@ -144,8 +151,8 @@ def test_closing_the_connection_cancels_only_a_response_in_the_foreground(respon
 def test_a_failure_is_a_status_before_any_output_and_then_an_event(responses, ann):
     for stream in (False, True):
         with pytest.raises(openai.BadRequestError, match="the script refuses it"):
-            responses.create(input="!invalid", stream=stream)
-    refused = ended(responses, responses.create(input="!invalid", background=True).id)
+            responses.create(model="", input="!invalid", stream=stream)
+    refused = ended(responses, responses.create(model="", input="!invalid", background=True).id)
     assert (refused.status, refused.error.code) == ("failed", "invalid_prompt")
 
     events = list(streamed(ann, input="!fail:3"))
@@ -175,18 +182,18 @@ def test_the_async_client_streams_and_resumes(archived):
 def test_a_fleet_with_no_archiver_answers_keeps_no_input_and_says_what_is_missing(
     api, fleet, redis_server
 ):
-    response = api.responses.create(input="Hi", instructions="private words")
+    response = api.responses.create(model="", input="Hi", instructions="private words")
     assert response.output_text == expected_text("Hi")
     record = f"{fleet.prefix}:job:{response.id.removeprefix('resp_')}"
     assert "private words" not in "".join(redis_server.redis.hvals(record))
     reference = {"type": "item_reference", "id": response.output[0].id}
-    assert api.responses.create(input=[reference]).output_text == expected_text(
+    assert api.responses.create(model="", input=[reference]).output_text == expected_text(
         response.output_text
     )
     for ask in (
         lambda: api.responses.retrieve(response.id),
-        lambda: api.responses.create(input="Hi", previous_response_id=response.id),
-        lambda: api.responses.create(input="Hi", background=True),
+        lambda: api.responses.create(model="", input="Hi", previous_response_id=response.id),
+        lambda: api.responses.create(model="", input="Hi", background=True),
     ):
         with pytest.raises(openai.InternalServerError, match="run `tokenq archiver`"):
             ask()

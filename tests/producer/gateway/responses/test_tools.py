@@ -44,7 +44,7 @@ def test_a_tool_loop(fake, client, history):
         "items": {"input": [question, *first.output, *results]},
         "references": {"input": [question, *references, *results]},
     }
-    second = checked(client.responses.create(tools=TOOLS, **fields[history]))
+    second = checked(client.responses.create(model=fake.model, tools=TOOLS, **fields[history]))
     assert (second.status, second.output_text) == ("completed", "Rain")
     asked, turn, *answers = fake.submitted[-1].messages
     assert (asked, turn["reasoning"], turn["content"]) == (question, "Two cities", "Let me look")
