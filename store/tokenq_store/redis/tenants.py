@@ -126,7 +126,7 @@ def revoke(name: str, key_id: str | None) -> Operation[None]:
 
     def change(found: Found) -> TenantRecord:
         record = _existing(name, found)
-        if key_id and key_id not in (known := [key.id for key in record.keys]):
+        if key_id is not None and key_id not in (known := [key.id for key in record.keys]):
             raise UnknownTenant(f"{name} has no such key; its ids: {', '.join(known) or 'none'}")
         record.keys = [key for key in record.keys if key_id not in (None, key.id)]
         return record

@@ -26,6 +26,7 @@ def test_a_tenants_life(stack):
     assert ann["models"] == ["a", "b", "c"]
     old_id, new_id = (key.split("-")[1] for key in (added.out, new["key"]))
     assert f"{old_id} (for 24h), {new_id}" in run(stack, "tenant", "list").out
+    run(stack, "tenant", "revoke", "ann", "--key", "").refused(3, "no such key")
     assert run(stack, "tenant", "revoke", "ann", "--key", old_id).code == 0
     [ann] = run(stack, "tenant", "list", "--json").values
     assert [sorted(key) for key in ann["keys"]] == [["created_at", "expires_at", "id"]]
