@@ -149,6 +149,32 @@ def test_jobs_that_outgrow_their_estimates_get_only_what_no_other_holds(stack, h
     assert jobs[0].retry().info().tenant == "ann"
 
 
+def test_candidates_that_are_not_published_outgrow_an_estimate_too(stack, hands):
+    stack.client.add_tenant("ann", key=False, tokens_per_day=5000)
+    job = stack.client.submit(prompt="a" * 39, best_of=2, tenant="ann")
+    [buffer] = hands.start()
+    buffer.progress.prompts["0"] = 10, 0
+    for buffer.progress.discarded_tokens in range(0, 10_000, 20):
+        buffer.note_progress()
+        if hands.write_once(buffer):
+            break
+    assert job.status() == "failed"
+    [result] = stack.client.results([job])
+    assert result.error.code == "budget_spent"
+    assert 0 <= result.usage.total_tokens - 5000 <= 64 + 20
+    assert counted(stack.client) == summed([result])
+
+
+def test_jobs_hold_their_tokens_through_days_of_waiting_unless_they_are_gone(stack, hands):
+    client, redis, meter = stack.client, hands.store.redis, f"{stack.prefix}:meter:ann"
+    client.add_tenant("ann", key=False, tokens_per_month=1050)
+    assert len(fill(client).accepted) == 11
+    redis.expire(meter, redis.ttl(meter) - 3 * 86400)  # as over a weekend with no worker
+    assert fill(client).accepted == []
+    redis.delete(*(f"{stack.prefix}:job:{buffer.key[0]}" for buffer in hands.start()))
+    assert len(fill(client).accepted) == 11
+
+
 def test_a_backlog_that_fills_a_budget_leaves_room_for_a_long_answer(stack, hands):
     client, endless = stack.client, {"prompt": "a" * 39, "tenant": "ann"}
     client.add_tenant("ann", key=False, tokens_per_day=50_000)

@@ -13,7 +13,7 @@ local LINE = '((%S+) (%S+)) (%d+),(%d+) ([^\n]+)'
 local NOTE_FIELDS = 6
 local ALLOWANCE_STEP = 64 -- tokens; see limits.lua
 
-local refused, lengths, allowances, outgrown = {}, {}, {}, {}
+local refused, lengths, allowances, may_have_outgrown = {}, {}, {}, {}
 local some_lease_ran_out = redis.call('ZCOUNT', key('leases'), '-inf', now) > 0
 
 -- The length of the job's log, or nil if this claim, "id fence", cannot write after `seq`.
@@ -51,7 +51,7 @@ for claim, id, fence, seq, tokens, event in ARGV[2]:gmatch(LINE) do
     publish(id, seq, event, tokens)
     lengths[claim] = before + 1
     if allowances[claim] and tonumber(tokens) > tonumber(allowances[claim]) then
-      outgrown[id] = tonumber(tokens)
+      may_have_outgrown[id] = true
     end
   end
 end
@@ -68,6 +68,7 @@ for first = 3, #ARGV, NOTE_FIELDS do
     elseif progress ~= '' then
       redis.call('HSET', key('job', id), 'progress', progress)
       redis.call('HSETNX', key('job', id), 'first_token', now)
+      may_have_outgrown[id] = allowances[id .. ' ' .. fence] or nil -- a search publishes at its end
     end
     if news == 'completed' then
       finish(id, 'completed', detail ~= '' and detail or nil)
@@ -87,10 +88,12 @@ for first = 3, #ARGV, NOTE_FIELDS do
   end
 end
 
-for id, generated in pairs(outgrown) do
-  local job = load(id, 'fence', 'tenant', 'progress', 'holds', 'charged')
-  if job.fence then
-    local tokens = tokens_in(job.progress) + generated
+for id in pairs(may_have_outgrown) do
+  local job = load(id, 'fence', 'tenant', 'progress', 'holds', 'charged', 'allowance')
+  local prompt, _, discarded = tokens_in(job.progress)
+  local generated = job.fence and logged_tokens(id) + discarded
+  if generated and generated > tonumber(job.allowance) then
+    local tokens = prompt + generated
     settle(job, job.tenant, tokens)
     redis.call('HSET', key('job', id), 'holds', 0, 'charged', tokens, 'allowance', generated + ALLOWANCE_STEP)
     if not has_unreserved_tokens(job.tenant) then

@@ -8,6 +8,7 @@
 -- minute are `paid` for.
 --include queue usage
 local MINUTE = 60 * SECOND
+local METER_LASTS = 62 * DAY -- from its last change; jobs may wait that long and still hold tokens
 local known_limits = {}
 
 local function limits_of(tenant)
@@ -24,7 +25,7 @@ local function add_to_sum(meter, field, tokens)
   end
 end
 
--- Negative amounts give back. A meter that is off, as jobs were removed by hand, lasts a day.
+-- Negative amounts give back.
 local function add_to_meter(tenant, held, spare, tokens)
   local meter, rate = key('meter', tenant), (limits_of(tenant) or {}).tokens_per_minute
   add_to_sum(meter, 'held', held)
@@ -33,7 +34,7 @@ local function add_to_meter(tenant, held, spare, tokens)
     local paid = math.max(redis.call('HGET', meter, 'paid') or 0, now) + tokens / rate * MINUTE
     redis.call('HSET', meter, 'paid', math.floor(paid))
   end
-  redis.call('EXPIRE', meter, 86400)
+  redis.call('EXPIRE', meter, METER_LASTS / SECOND)
 end
 
 -- The longest period whose budget has no room beside these tokens.
@@ -77,6 +78,14 @@ local function count_all_waiting(tenant)
   return count
 end
 
+-- A meter may be off, as jobs were removed by hand. It goes after a day with no change and no job.
+local function drop_idle_meter(tenant)
+  local ends = redis.call('PEXPIRETIME', key('meter', tenant)) * 1000
+  if ends > 0 and ends - METER_LASTS < now - DAY and count_all_waiting(tenant) == 0 then
+    redis.call('DEL', key('meter', tenant))
+  end
+end
+
 -- Why the tenant cannot have one more job, if it cannot. For a limit that passes: {'limit', its name,
 -- its amount, microseconds until then or 0 if that depends on the tenant's unfinished jobs}.
 local function limit_refusal(tenant, limits, model, priority)
@@ -84,6 +93,7 @@ local function limit_refusal(tenant, limits, model, priority)
   if refusal then
     return refusal
   end
+  drop_idle_meter(tenant)
   local held, spare, paid = unpack(redis.call('HMGET', key('meter', tenant), 'held', 'spare', 'paid'))
   held, paid = tonumber(held) or 0, tonumber(paid) or 0
   local period = full_period(tenant, held + (spare or 0))
