@@ -49,9 +49,9 @@ def _parse(argv: list[str]) -> tuple[_Arguments, list[str]]:
             f"the {arguments.pool} pool cannot share one engine among jobs: leave out --pool, and"
             " start more workers to use more GPUs"
         )
-    if arguments.fake:
+    # Not TOKENQ_FAKE or TOKENQ_MODEL, with which it would take the real jobs of a fleet by mistake.
+    if "--fake" in words:
         arguments.engine = "tokenq_worker.engines.fake:load"
-        # Not TOKENQ_MODEL, with which it would take the real jobs of a fleet by mistake.
         if not any(word.partition("=")[0] == "--model" for word in words):
             arguments.model = FAKE_MODEL
     return arguments, engine_flags

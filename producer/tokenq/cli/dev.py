@@ -79,13 +79,15 @@ def dev(
     """
     flags = given(model=model, data_dir=data_dir, redis_url=redis_url, prefix=prefix)
     settings = ArchiverSettings(**flags)
+    joins = Address.parse(settings.redis_url).is_up()  # once, as a second answer may differ
     if fake:
-        _keep_apart(settings, model)
+        _keep_apart(settings, model, joins)
     stack = DevStack(
         settings.data_dir,
         model=settings.model or (FAKE_MODEL if fake else DEFAULT_MODEL),
         worker_flags=["--fake"] * fake + (worker_flags or []),
         redis_url=settings.redis_url,
+        joins=joins,
         redis_memory=redis_memory,
         prefix=settings.prefix,
         archiver=not no_archiver,
@@ -104,9 +106,9 @@ def dev(
                 note("stopping")
 
 
-def _keep_apart(settings: ArchiverSettings, model: str | None) -> None:
+def _keep_apart(settings: ArchiverSettings, model: str | None, joins: bool) -> None:
     """So that real jobs get no fake answers, and real archives hold none."""
-    if Address.parse(settings.redis_url).is_up():
+    if joins:
         settings.model = model
     else:
         settings.data_dir, settings.database_url = settings.data_dir / "fake", None

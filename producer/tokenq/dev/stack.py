@@ -40,7 +40,8 @@ def _is_on_this_machine(redis_url: str) -> bool:
 class DevStack:
     """Use it in a `with` on the main thread. The block begins once the model is loaded.
 
-    With no `redis_url` it starts a Redis on a free port, and so does a port of 0 for the others.
+    Unless it `joins` the Redis at `redis_url` it starts one: there, or with no URL on a free port.
+    A port of 0 picks a free one for the others.
     With no `database_url` the archive is in `folder`, whatever the environment says.
     """
 
@@ -54,6 +55,7 @@ class DevStack:
         model: str = DEFAULT_MODEL,
         worker_flags: Sequence[str] = (),
         redis_url: str | None = None,
+        joins: bool = False,
         redis_memory: int | None = None,
         prefix: str = _USUAL_PREFIX,
         archiver: bool = True,
@@ -66,7 +68,7 @@ class DevStack:
         self.summary: dict[str, str] = {}
         """Each part, and where to find it."""
         self._worker_flags = worker_flags
-        self._wanted_url = redis_url
+        self._wanted_url, self._owns_redis = redis_url, not joins
         self._redis_memory = redis_memory or local_redis.default_memory()
         self._prefix = prefix
         self._wants_archiver = archiver
@@ -129,7 +131,6 @@ class DevStack:
 
     def _start_redis(self) -> None:
         wanted = self._wanted_url
-        self._owns_redis = not (wanted and Address.parse(wanted).is_up())
         if wanted and not self._owns_redis:
             self.redis_url, origin = wanted, "already running"
         else:

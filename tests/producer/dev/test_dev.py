@@ -14,6 +14,7 @@ from harness.processes import ROOT, Process, free_port, is_running, wait_until
 from harness.stack import Stack
 from tests.support import batches
 from tests.support.command import TOKENQ, run
+from tokenq_store.redis.address import Address
 from tokenq_worker.engines.fake import expected_text
 
 FREE_PORTS = ["--flower-port", 0, "--gateway-port", 0]
@@ -171,6 +172,20 @@ def test_a_fake_does_not_take_the_name_of_a_running_fleets_model(stack, words):
     env = stack.env(model="real", data_dir=stack.folder)
     fake = stack.own(Process([*TOKENQ, *words, "--fake"], stack.folder / "log", env))
     assert [model.name for model in fake.wait_for(stack.client.models)] == ["fake"]
+
+
+def test_a_fake_does_not_join_a_redis_that_answers_only_at_the_second_try(stack, monkeypatch):
+    answers = iter([False])
+    monkeypatch.setattr(Address, "is_up", lambda _: next(answers, True))
+    ran = run(stack, "dev", "--fake", *FREE_PORTS, "--lease", "soon", data_dir=stack.folder)
+    ran.refused(1, "Redis cannot have port")
+
+
+def test_only_its_flag_makes_a_worker_fake(stack):
+    env = stack.env(fake=True, engine="tests.support.no_such_engine:load")
+    worker = stack.own(Process([*TOKENQ, "worker", "--model", "real"], stack.folder / "log", env))
+    assert worker.wait(15) != 0
+    assert "no_such_engine" in worker.log
 
 
 @pytest.mark.slow
