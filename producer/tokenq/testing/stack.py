@@ -41,7 +41,8 @@ def client_variables(url: str) -> dict[str, str]:
 class FakeStack(Script):
     """Its addresses are fixed from the start, but nothing runs until `start`. Use it in a `with`.
 
-    The first of `models` is the default. `worker_flags` are those of `tokenq worker --fake`.
+    The first of `models` is the default, and may be among those of another kind. `worker_flags`
+    are those of `tokenq worker --fake`.
     """
 
     def __init__(
@@ -52,6 +53,8 @@ class FakeStack(Script):
         rerank_models: Sequence[str] = (),
     ) -> None:
         super().__init__()
+        self.model = (*models, *embedding_models, *rerank_models)[0]
+        models = [name for name in models if name not in (*embedding_models, *rerank_models)]
         self._workers = [
             ["--model", names[0], *(f"--alias={name}" for name in names[1:]), *flags, *worker_flags]
             for names, flags in (
@@ -70,7 +73,6 @@ class FakeStack(Script):
         """The gateway's, without `/v1`."""
         self._folder = Path(self._lasting.enter_context(tempfile.TemporaryDirectory("-tokenq")))
         self._script = self._lasting.enter_context(self.serving())
-        self.model = (*models, *embedding_models, *rerank_models)[0]
         self.client = Client(self.redis_url, prefix="tokenq", model=self.model)
         self._lasting.enter_context(self.client)
         self._http = httpx.Client(base_url=self.url, trust_env=False, verify=False)
@@ -117,7 +119,11 @@ class FakeStack(Script):
         """Removes all that a test has left. If that is more than jobs, it starts afresh."""
         is_empty = False
         with suppress(TokenqError, httpx.HTTPError):  # a part has just died
-            is_empty = bool(self._children) and self._has_only_jobs() and self._delete_jobs()
+            if self._children and self._has_only_jobs() and self._delete_jobs():
+                for model in self.client.models():
+                    if model.paused:
+                        self.client.resume_model(model.name)
+                is_empty = True
         if not is_empty:
             self._stop()
         self.clear()
@@ -164,6 +170,7 @@ class FakeStack(Script):
 
     def _env(self) -> dict[str, str]:
         others = {name: text for name, text in os.environ.items() if not name.startswith("TOKENQ_")}
+        others["TMPDIR"] = str(self._folder / "data")  # a part that is killed cannot clean up
         return others | self.environment | variables(keep_requests=True, log_format="text")
 
     def _adopt(self, child: Child) -> None:

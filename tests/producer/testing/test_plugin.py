@@ -36,3 +36,13 @@ def test_the_documented_tests_pass_and_leave_nothing_behind(tmp_path):
     ran = subprocess.run(argv, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert (ran.returncode, "6 passed" in ran.stdout) == (0, True), ran.stdout + ran.stderr
     assert list(temporary.iterdir()) == []
+
+
+def test_the_default_model_may_be_an_embedder(tmp_path):
+    (tmp_path / "pytest.ini").write_text("[pytest]\ntokenq_embedding_models = other mine\n")
+    test = "def test(tokenq_client): assert tokenq_client.embed(input='a').result().model == 'mine'"
+    (tmp_path / "test_app.py").write_text(test)
+    env = clean_env(PYTEST_DISABLE_PLUGIN_AUTOLOAD=1, TOKENQ_MODEL="mine")
+    argv = [sys.executable, "-m", "pytest", "-p", "tokenq.testing"]
+    ran = subprocess.run(argv, cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stdout + ran.stderr

@@ -1,7 +1,11 @@
+import tempfile
+from pathlib import Path
+
 import httpx
 import psutil
 import pytest
 
+from harness.images import about, data_url, picture, saved
 from harness.processes import wait_until
 from tokenq import JobNotFound
 
@@ -36,6 +40,30 @@ def test_a_reset_leaves_no_job_key_or_rule_and_starts_nothing_again(fake):
         with pytest.raises(JobNotFound):
             job.status()
     assert pid in {worker.pid for model in fake.client.models() for worker in model.workers}
+
+
+def test_a_reset_resumes_a_model_that_was_paused(fake):
+    fake.client.pause_model("fake")
+    fake.client.submit(prompt="left behind")
+    fake.reset()
+    assert not any(model.paused for model in fake.client.models())
+    fake.reply("Mine")
+    assert fake.client.submit(prompt="a").result().text == "Mine"
+
+
+@pytest.mark.slow
+def test_a_worker_that_is_killed_leaves_no_image(fake):
+    chat = about(data_url(saved(picture())))
+    fake.client.submit(messages=chat).result()
+    [report] = next(model for model in fake.client.models() if model.name == "fake").workers
+    worker = psutil.Process(report.pid)
+    for decoder in worker.children():
+        decoder.suspend()
+    fake.client.submit(messages=chat)
+    temporary = Path(worker.environ().get("TMPDIR", tempfile.gettempdir()))
+    folder = wait_until(lambda: next(temporary.glob("tokenq-images-*"), None))
+    fake.restart()
+    assert not folder.exists()
 
 
 @pytest.mark.slow
