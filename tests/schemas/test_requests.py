@@ -50,6 +50,7 @@ def nested(depth):
         ({"messages": about(*["AAAA"] * 257)}, "257 images; the limit is 256"),
         ({"messages": about(*["A" * 2**20] * 43)}, f"the limit is {limits.MAX_IMAGE_BYTES}"),
         ({"query": "a", "documents": ["b"]}, "kind: Field required"),
+        ({"messages": USER, "documents": ["b"]}, "documents: unknown field"),
         ({"kind": ["rerank"]}, "kind: Input should be 'generate', 'embed' or 'rerank'"),
         ({"kind": "embed", "prompt": "a"}, "input: Field required"),
         ({"kind": "rerank", "instruction": "a" * 2**14}, "instruction: is 16386 bytes"),

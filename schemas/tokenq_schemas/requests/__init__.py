@@ -39,6 +39,7 @@ REQUESTS: dict[Kind, type[Request]] = {
     "embed": EmbeddingRequest,
     "rerank": RerankRequest,
 }
+_IMPLYING = "prompt", "messages", "input"
 
 
 class _Kinded(BaseModel):
@@ -49,7 +50,7 @@ class _Kinded(BaseModel):
 
 def kind_in(fields: Mapping[str, Any]) -> Kind:
     """The kind that fields give or imply. Raises `ValidationError` if they must give one."""
-    if "kind" in fields or "documents" in fields:
+    if "kind" in fields or ("documents" in fields and fields.keys().isdisjoint(_IMPLYING)):
         return _Kinded.model_validate(fields).kind
     return "embed" if "input" in fields else "generate"
 

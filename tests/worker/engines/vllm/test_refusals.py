@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from harness.images import about
 from harness.models import ADAPTER, CONTEXT
 from tests.support.streams import take_tokens
-from tokenq_schemas.errors import JobFailed
+from tokenq_schemas.errors import InvalidRequest, JobFailed
 from tokenq_schemas.requests import parse_request
 
 ASK = [{"role": "user", "content": "Hi"}]
@@ -58,11 +58,11 @@ AT_SUBMIT = [
     ("add_generation_prompt", chat(continue_final_message=True)),
     ("tool_choice", chat(tool_choice="required")),
     ("tool_choice", chat(tools=[TOOL], tool_choice={**TOOL, "function": {"name": "g"}})),
-    ("takes only text", chat(messages=about("AAAA"))),
     ("text", chat(messages=[{"role": "user", "content": [{"type": "input_audio"}]}])),
 ]
 
 ON_THE_WORKER = [
+    ("messages.0.content.0: .* takes only text", chat(messages=about("AAAA"))),
     ("logit_bias: ", {"logit_bias": {"9999999": 1}}),
     ("stop_token_ids: ", {"stop_token_ids": [9999999], "min_tokens": 1}),
     ("allowed_token_ids: ", {"allowed_token_ids": [49152]}),
@@ -115,9 +115,8 @@ def test_refused_by_the_worker(client):
 
 
 def test_a_generating_model_refuses_to_embed(real_client):
-    with pytest.raises(Exception, match="embed") as refused:
-        real_client.embed(input="Hi").result(timeout=120)
-    assert type(refused.value).__name__ in ("InvalidRequest", "JobFailed")
+    with pytest.raises(InvalidRequest, match="only generate text, and cannot make embeddings"):
+        real_client.embed(input="Hi")
 
 
 def test_a_prompt_one_under_the_context_gets_one_token(real_client):

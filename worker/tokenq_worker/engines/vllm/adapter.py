@@ -10,14 +10,9 @@ from typing import Any, TypeVar
 
 from vllm.v1.engine.exceptions import EngineDeadError
 
-from tokenq_schemas.errors import wrong_kind
 from tokenq_schemas.folding import Fields
 from tokenq_schemas.output import pack_vector
-from tokenq_schemas.requests import (
-    PRIORITIES,
-    GenerationRequest,
-    Request,
-)
+from tokenq_schemas.requests import PRIORITIES, GenerationRequest, Request
 from tokenq_worker.engines.protocol import EngineDead, Sent, Step, most_at_once
 from tokenq_worker.engines.vllm import vision
 from tokenq_worker.engines.vllm.backend import Backend
@@ -48,8 +43,6 @@ class VllmEngine:
     async def generate(
         self, job_id: str, request: Request, sent: Mapping[int, Sent], ahead: bool = False
     ) -> AsyncGenerator[Step, None]:
-        if request.kind != self.info.kind:
-            raise wrong_kind("it", self.info.kind, request.kind)
         try:
             if isinstance(request, GenerationRequest) and request.count_only:
                 for step in await self._planned(
