@@ -1,9 +1,12 @@
 """A tenant's limits hold for plain tasks, and erasing reaches them."""
 
+import signal
+
 import pytest
 from celery.exceptions import TaskRevokedError
 
 from harness.processes import wait_until
+from tokenq_store.redis import tasks
 
 pytestmark = pytest.mark.slow
 WAIT = {"timeout": 30, "interval": 0.02}
@@ -34,3 +37,29 @@ def test_limits_and_erasing(stack, web):
     client.add_tenant("bob", key=False, tokens_per_day=1)
     with pytest.raises(RuntimeError, match="budget_spent"):
         send(tenant="bob").get(**WAIT)
+
+
+def test_erasing_leaves_nothing_in_tasks_that_have_yet_to_be_reported(stack, web):
+    def stored():
+        names = web.redis.scan_iter(f"{stack.prefix}:*", _type="hash")
+        return str([web.redis.hgetall(name) for name in names])
+
+    worker, request = stack.worker(), {"prompt": "private", "tenant": "erased-name"}
+    running, revoked, stopped = (
+        web.llm(stack, request | {"max_tokens": 10**6}).delay() for _ in "abc"
+    )
+    later, called_off = (web.llm(stack, request, countdown=600).delay() for _ in "ab")
+    sent = running, revoked, stopped, later, called_off
+    for task in sent:
+        wait_until(lambda task=task: web.redis.hget(f"{stack.prefix}:task:{task.id}", "tenant"))
+    worker.signal(signal.SIGSTOP)
+    stack.client.run(tasks.revoke([revoked.id, called_off.id]))
+    stack.client.job(stopped.id).stop()
+    assert "private" in stored()
+    stack.client.erase_tenant("erased-name")
+    assert [word for word in request.values() if word in stored()] == []
+    worker.signal(signal.SIGCONT)
+    for task in sent:
+        with pytest.raises(TaskRevokedError):
+            task.get(**WAIT)
+    wait_until(lambda: not web.redis.keys(f"{stack.prefix}:task:*"))
