@@ -198,7 +198,8 @@ def test_a_job_is_counted_in_the_transaction_that_archives_it(fleet):
     with closing(PlayedFleet(fleet.client, MODEL)) as played:
         fleet.client.submit_many([HUNDRED] * 1500)
         played.drain({"index": 0, "text": "a", "token_ids": [1]})
-        turn = played.store.run(archiving.take(played.store.run(archive.identity()), "turn"))
+        archive_id = played.store.run(archive.identity())
+        turn = wait_until(lambda: played.store.run(archiving.take(archive_id, "turn")))
     stamps = {Entry.of(*row).stamp for row in turn.usage}
     assert len(turn.jobs) == archiving.AT_ONCE < len(stamps) < 1500
     assert stamps >= {int(job.fields["created"]) for job in turn.jobs}

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from harness.processes import ROOT
 from tokenq import JobFailed
 from tokenq_worker.engines.fake import expected_ids, expected_text
 
@@ -66,13 +67,13 @@ def test_a_bad_formatter_fails_its_own_job_only(served, name, code):
 
 
 @pytest.mark.slow
-def test_an_adapter_has_a_default_from_an_entry_point(stack, tmp_path, monkeypatch):
+def test_an_adapter_has_a_default_from_an_entry_point(stack, tmp_path):
     plugin = tmp_path / "plugin-1.dist-info"
     plugin.mkdir()
     (plugin / "METADATA").write_text("Metadata-Version: 2.1\nName: plugin\nVersion: 1\n")
     (plugin / "entry_points.txt").write_text("[tokenq.formatters]\nx = tests.support.formatters\n")
-    monkeypatch.chdir(tmp_path)  # `python -m` finds distributions there
-    stack.worker("--alias", "adapter", default_formatters={"adapter": "marks"})
+    installed, defaults = {"PYTHONPATH": f"{ROOT}:{tmp_path}"}, {"adapter": "marks"}
+    stack.worker("--alias", "adapter", environment=installed, default_formatters=defaults)
     assert stack.client.submit(prompt="a", model="adapter").result().formatted.startswith("<0:^")
     assert stack.new_client(model="adapter").submit(prompt="a").result().formatted
     assert stack.client.submit(prompt="a").result().formatted is None
