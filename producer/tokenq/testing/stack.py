@@ -203,8 +203,6 @@ class FakeStack(Script):
             return False
         if self.client.tenants() or self.client.run(tenants.find("")).is_keyed:
             return False
-        if any(model.paused for model in self.client.models()):
-            return False
         if self._gateway and any(map(self._lists_some, ("files", "batches"))):
             return False
         return self._model_names() == self._models
