@@ -10,7 +10,7 @@ from starlette.types import Send
 
 from tokenq.async_client import AsyncJob
 from tokenq.gateway.caller import JOB_HEADER, Caller
-from tokenq.gateway.errors import ApiError, speaks_anthropic, translate
+from tokenq.gateway.errors import ApiError, invalid, speaks_anthropic, translate
 from tokenq.gateway.streaming import EventStream, batches, hold, unless
 from tokenq_schemas.errors import TokenqError
 from tokenq_schemas.events import Event
@@ -100,6 +100,8 @@ class Answer:
 
     def _refusal(self, error: Exception) -> Response:
         problem = translate(error)
+        if self._options.makes_messages and (problem.param or "").startswith("messages"):
+            problem = invalid(f"{self._options.subject}:{problem.message.partition(':')[2]}")
         problem.headers |= self._headers
         if problem.code in ("job_cancelled", "timeout"):
             problem.headers["x-should-retry"] = "false"  # OpenAI's clients would run it again

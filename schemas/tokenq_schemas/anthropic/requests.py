@@ -64,7 +64,7 @@ class ToolUseChoice(_Options):
 
 
 class _PromptBody(Dialect):
-    native, subject = GenerationRequest, "messages"
+    native, subject, makes_messages = GenerationRequest, "messages", True
     refused = Dialect.refused | _SET_HERE | _NOT_IN_A_MESSAGE
 
     messages: Annotated[FilledItems[Turn], Field(max_length=limits.MAX_MESSAGES)]

@@ -44,6 +44,8 @@ class Dialect(BaseModel):
     native: ClassVar[type[Request]]
     subject: ClassVar[str]
     refused: ClassVar[frozenset[str]] = _NATIVE_ONLY
+    makes_messages: ClassVar[bool] = False
+    """Of its `subject`, so that a place in the job's messages means nothing to its caller."""
 
     priority: Priority | int | None = None
     """A name or, as in vLLM, a number: below 0 is `interactive` and above 0 is `batch`."""

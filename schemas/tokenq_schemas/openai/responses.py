@@ -52,7 +52,7 @@ class TextOptions(StrictModel):
 class ResponsesBody(GenerationBody):
     """OpenAI's request for a response."""
 
-    subject = "input"
+    subject, makes_messages = "input", True
     refused = GenerationBody.refused | {
         "messages", "prompt", "n", "echo", "return_token_ids", "return_tokens_as_token_ids",
     }  # fmt: skip

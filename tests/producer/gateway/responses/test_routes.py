@@ -209,3 +209,10 @@ def test_a_response_that_is_not_stored_would_not_outlast_its_gateway_for_long(
     assert (float(seconds), stored) == (15 * 60, [None, None])
     events.close()
     wait_until(lambda: not redis_server.redis.keys(f"{archived.prefix}:*:*{job_id}"))
+
+
+def test_a_workers_refusal_names_the_field_that_was_sent(responses):
+    broken = {"type": "input_image", "image_url": "data:image/png;base64,AAAA"}
+    with pytest.raises(openai.BadRequestError, match="input: the image cannot be read") as caught:
+        responses.create(model="", input=[{"role": "user", "content": [broken]}], instructions="Hi")
+    assert caught.value.param == "input"
