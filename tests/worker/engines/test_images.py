@@ -75,6 +75,8 @@ def test_sixteen_bits_of_grey_are_not_clipped():
     grey = UPRIGHT.convert("L")
     deep = grey.convert("I").point(lambda value: value * 257).convert("I;16")
     assert distance(decoded(data_url(saved(deep))), grey.convert("RGB")) < 1
+    clear = saved(Image.new("I;16", (9, 9), 1000), transparency=1000)
+    assert decoded(data_url(clear)).getpixel((0, 0)) == (255, 255, 255)
 
 
 @pytest.mark.parametrize(
@@ -103,8 +105,9 @@ def test_base64_as_people_write_it(data):
         (data_url(b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n"), "no header"),
         ("data:image/png;base64,", "no header"),
         (f"data:image/png;base64,{base64.b64encode(PNG)}", "not valid base64"),
+        (data_url(saved(Image.new("F", (9, 9), 0.5), "TIFF")), "save it with 8 or 16"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_what_is_no_image_is_refused_by_name(data, message):
     with pytest.raises(InvalidRequest, match=f"^field: the image .*{message}"):

@@ -114,12 +114,16 @@ def decode(file: ImageFile) -> Path:
 
 def _as_shown(image: Image.Image) -> Image.Image:
     """By a viewer, on a white page. Of an animation, the first frame."""
+    if image.mode in ("I", "F"):  # nothing says which value is white
+        raise ValueError("its samples are signed or have 32 bits; save it with 8 or 16")
     image.draft(None, _fitted(image.size))  # a JPEG decodes at a fraction of its size
     image.load()
     with suppress(Exception):  # broken metadata, which viewers ignore too
         ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith("I;16"):  # which `convert` would clip to white
         image = image.convert("I").point(lambda value: value / 257)
+        if "transparency" in image.info:
+            image.info["transparency"] //= 257
     mode = "RGBA" if image.has_transparency_data else "RGB"
     image = image if image.mode == mode else image.convert(mode)
     if image.width * image.height > MOST_PIXELS:
