@@ -24,6 +24,7 @@ __all__ = [
     "Request",
     "RequestLike",
     "RerankRequest",
+    "given_salt",
     "has_images",
     "kind_in",
     "only_counts",
@@ -83,3 +84,9 @@ def only_counts(request: Request) -> bool:
 def salt_of(request: Request) -> str | None:
     """Jobs share the engine's caches only if this is the same, so tenants never do."""
     return f"{request.tenant} {request.cache_salt or ''}" if request.tenant else request.cache_salt
+
+
+def given_salt(request: Request) -> str | None:
+    """The job's own, from a request whose `cache_salt` is what `salt_of` made of it."""
+    salt = request.cache_salt
+    return salt.partition(" ")[2] or None if salt and request.tenant else salt

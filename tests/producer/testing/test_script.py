@@ -177,3 +177,12 @@ def test_counting_tokens_takes_no_reply(fake):
     [count] = ask(fake, "a" * 40, count_only=True).result().choices
     result = ask(fake, "a" * 40).result()
     assert (result.text, result.usage.prompt_tokens, count.num_input_tokens) == ("kept", 10, 10)
+
+
+@pytest.mark.parametrize("tenant", [None, "ann"])
+@pytest.mark.parametrize("salt", [None, "a b"])
+def test_a_rule_sees_the_salt_as_it_was_submitted(fake, tenant, salt):
+    fake.reply(lambda request: repr(request.cache_salt))
+    assert fake.client.submit(prompt="a", tenant=tenant, cache_salt=salt).result().text == repr(
+        salt
+    )

@@ -97,3 +97,10 @@ def test_a_regex():
     assert re.fullmatch(pattern, matching(pattern))
     with pytest.raises(NoExample):
         matching(r"\p{Greek}")
+
+
+@pytest.mark.filterwarnings("ignore:Possible nested set")
+@pytest.mark.parametrize("pattern", ["[[:alpha:]]{3}", "(?=a)a"])
+def test_a_regex_that_python_reads_differently_gets_no_wrong_answer(pattern):
+    with pytest.raises(NoExample, match="regex"):
+        matching(pattern)

@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import unquote
 
 import jsonschema_rs
+from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 from tokenq_schemas.errors import InvalidRequest
 
@@ -55,11 +56,20 @@ def example_of(schema: Schema) -> Any:
     raise NoExample("schema")
 
 
-def matching(pattern: str, dice: random.Random | None = None) -> str:
+def matching(pattern: str) -> str:
+    """It is made by Python's syntax, and checked by Rust's, which the real engine follows."""
+    text, whole = _text_like(pattern, random.Random(0)), f"^(?:{pattern})$"
+    with suppress(SchemaError):
+        if SchemaValidator(core_schema.str_schema(pattern=whole)).isinstance_python(text):
+            return text
+    raise NoExample("regex")
+
+
+def _text_like(pattern: str, dice: random.Random) -> str:
     from rstr.xeger import Xeger
 
     try:
-        return str(Xeger(dice or random.Random(0)).xeger(pattern))
+        return str(Xeger(dice).xeger(pattern))
     except (re.error, LookupError, ValueError):
         raise NoExample("regex") from None
 
@@ -145,7 +155,7 @@ class _Maker:
         if known := _FORMATS.get(schema.get("format", "")):
             return known
         if "pattern" in schema:
-            texts = (matching(schema["pattern"], self._dice) for _ in range(_TRIES))
+            texts = (_text_like(schema["pattern"], self._dice) for _ in range(_TRIES))
             lengths = range(schema.get("minLength", 0), schema.get("maxLength", 10**6) + 1)
             self._made += _TRIES
             return next((text for text in texts if len(text) in lengths), "")

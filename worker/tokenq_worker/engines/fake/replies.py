@@ -8,7 +8,7 @@ from typing import Any
 
 from tokenq_schemas.chat import Function
 from tokenq_schemas.replies import Reply
-from tokenq_schemas.requests import GenerationRequest, Request, only_counts
+from tokenq_schemas.requests import GenerationRequest, Request, given_salt, only_counts
 from tokenq_worker.engines.fake.examples import example_of, fits, matching
 
 DEFAULT_TEXT = "This is a reply from the fake engine."
@@ -17,7 +17,8 @@ DEFAULT_TEXT = "This is a reply from the fake engine."
 async def ask(script: Path, job_id: str, request: Request) -> Reply | None:
     if only_counts(request):
         return None
-    question = request.model_copy(update={"job_id": job_id}).model_dump_json(exclude_unset=True)
+    as_submitted = request.model_copy(update={"job_id": job_id, "cache_salt": given_salt(request)})
+    question = as_submitted.model_dump_json(exclude_unset=True)
     reader, writer = await asyncio.open_unix_connection(script)
     with closing(writer):
         writer.write(f"{question}\n".encode())
