@@ -67,6 +67,7 @@ def test_a_second_archiver_takes_over_and_the_first_cannot_write_once_it_wakes(s
     frozen = psutil.Process(running_it(archivers).pid)
     with site.between_writes():
         frozen.suspend()
+        wait_until(lambda: frozen.status() == psutil.STATUS_STOPPED)
     after(api, batch, api.batches.retrieve(batch.id).request_counts.completed + 1)
     frozen.resume()
     batch = until(api, batch)
