@@ -69,6 +69,7 @@ class Database:
         with self._explained(), self._transaction(self.backend.lock) as connection:
             self._identify(connection)
             yield connection
+        self._check_exists()  # SQLite goes on writing to a file that was removed
 
     def scrub(self) -> bool:
         with self._explained():
@@ -86,12 +87,15 @@ class Database:
 
     @contextmanager
     def _transaction(self, first: str | None = None) -> Iterator[Connection]:
-        if not self.backend.exists():
-            raise self.wrong("does not exist")
+        self._check_exists()
         with self.backend.engine.begin() as connection:
             if first:
                 connection.exec_driver_sql(first)
             yield connection
+
+    def _check_exists(self) -> None:
+        if not self.backend.exists():
+            raise self.wrong("does not exist")
 
     def _identify(self, connection: Connection) -> str:
         archive_id, prefix = connection.execute(select(fleet.c.archive_id, fleet.c.prefix)).one()
