@@ -52,6 +52,8 @@ class ActiveJobs:
             return
         job.task.cancel()
         self._on_release(job)
+        if job.buffer.pending:  # the write is refused, but its tokens are counted
+            self.writer.notify(job.buffer)
         how, detail = job.buffer.ending or ("ended elsewhere", "")
         if how == "hand_back":
             log.info("job handed back", job_id=key[0], reason=detail)
