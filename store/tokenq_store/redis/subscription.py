@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 
-_CAPACITY = 128
+_CAPACITY, _MOST_CHARS = 128, 1024 * 1024
 
 
 class Subscription:
@@ -21,6 +21,8 @@ class Subscription:
         """A message came since the subscriber last looked."""
 
     def put(self, message: str) -> None:
+        while len(self.messages) * len(message) > _MOST_CHARS:  # a job's are of about one size
+            self.messages.popleft()
         self.messages.append(message)
         self.heard = True
         self.wake()

@@ -65,6 +65,7 @@ def test_redis_keeps_nothing_for_a_job_and_little_for_one_with_names(fleet):
             job.stop()
         fleet.gone(*jobs)
         wait_until(lambda: not fleet.redis.keys("tokenq:log:*"))
+        wait_until(lambda: not fleet.redis.keys("tokenq:usage:*"))
         keys = set(fleet.redis.keys()) - {"tokenq:archive:turn"}
         return sum(fleet.redis.memory_usage(key, samples=0) or 0 for key in keys)
 
