@@ -25,8 +25,8 @@ local function logged_tokens(id)
   return last and last[2][4] or 0
 end
 
--- Up to `most` events from seq `first` on, as far as the budget goes but at least one, and whether
--- there may be more. `job` was loaded with its `widest`.
+-- Up to `most` events from seq `first` on, as far as the budget goes but at least two, as a reader
+-- starts with one that it has; and whether there may be more. `job` was loaded with its `widest`.
 local function read_log(job, first, most)
   local events, step = {}, math.ceil(CALL_BYTES / 2 / (job.widest or WIDE))
   repeat
@@ -40,6 +40,6 @@ local function read_log(job, first, most)
       return events, false
     end
     first = '(' .. entries[count][1]
-  until #events >= most or not has_budget()
+  until #events >= most or (#events > 1 and not has_budget())
   return events, true
 end
