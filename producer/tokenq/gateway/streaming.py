@@ -40,7 +40,7 @@ def batches(job_id: str, after: int, settings: Settings) -> Following[list[Event
             effect, reply = events.send(reply), None
             if type(effect) in _EVENTS:
                 batch.append(effect)  # type: ignore[arg-type]
-                if len(batch) == _BATCH:
+                if len(batch) == _BATCH or getattr(effect, "logprobs", None):  # which are large
                     yield batch
                     batch = []
                 continue

@@ -12,7 +12,7 @@ from harness.stack import MODEL, Stack
 from tests.store.database.conftest import BRIEF
 from tokenq import ArchiveUnavailable, GenerationRequest, JobNotFound, State, TokenqError
 from tokenq_schemas.ids import new_job_id
-from tokenq_store.database import batch_tables  # noqa: F401
+from tokenq_store.database import batch_tables, turns  # noqa: F401
 from tokenq_store.database.connection import Database
 from tokenq_store.database.settings import ArchiverSettings
 from tokenq_store.database.tenant_tables import metadata

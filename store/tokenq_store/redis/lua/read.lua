@@ -19,7 +19,6 @@ if not job.base then -- its log may outlast the record of an archived job
 elseif nobody_can_vouch(job) then
   job.doubt, job.doubt_after = history(), last_sure_seq(id)
 end
-spend(CALL_BYTES * 3 / 4) -- a stalled reader holds a page, and several times that once it is parsed
 local events, more = read_log(job, first, most)
 return { tonumber(job.seq) or 0, job.base, count_workers_for(job, count_workers(job.base)), events, more and 1 or 0,
   job.doubt or nil, tonumber(job.doubt_after) }
